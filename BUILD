@@ -1,0 +1,19 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//visibility:public"])
+
+# The table. Its headers need only a C++17 compiler.
+cc_library(
+    name = "emberkv",
+    implementation_deps = ["//src/table"],
+    deps = ["//include:api"],
+)
+
+# emberkv/custom.h and emberkv/device_view.h, for running your own functions on a table.
+cc_library(
+    name = "custom",
+    deps = [
+        ":emberkv",
+        "//include:custom",
+    ],
+)

@@ -1,0 +1,35 @@
+load("@emberkv_cuda//:toolkit.bzl", "NVCC")
+load(":flags.bzl", "bool_flag", "list_flag")
+
+package(default_visibility = ["//visibility:public"])
+
+# Whether to build the GPU backend. It is on wherever a CUDA toolkit was found.
+bool_flag(
+    name = "cuda",
+    build_setting_default = bool(NVCC),
+)
+
+config_setting(
+    name = "with_cuda",
+    flag_values = {":cuda": "true"},
+)
+
+# In ascending order. The last also gets PTX, for newer GPUs.
+list_flag(
+    name = "cuda_archs",
+    build_setting_default = [
+        "80",
+        "90",
+    ],
+)
+
+# Warnings are errors in this workspace, but not for those who depend on it.
+bool_flag(
+    name = "strict_warnings",
+    build_setting_default = False,
+)
+
+config_setting(
+    name = "with_strict_warnings",
+    flag_values = {":strict_warnings": "true"},
+)

@@ -1,0 +1,100 @@
+"""Compiles CUDA sources with the local nvcc, into libraries that any cc_* rule can depend on."""
+
+load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
+load("@emberkv_cuda//:toolkit.bzl", "NVCC")
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load(":defs.bzl", "COPTS", "NEEDS_CUDA", "if_cuda")
+load(":flags.bzl", "FlagInfo")
+
+def _nvcc_flags(ctx, toolchain, includes):
+    flags = ctx.actions.args()
+    flags.add_all(["-x", "cu", "-std=c++17", "--extended-lambda", "-Xcompiler=-fPIC"])
+    flags.add("-ccbin", toolchain.compiler_executable)
+    flags.add_all(["-g"] if ctx.var["COMPILATION_MODE"] == "dbg" else ["-O3", "-DNDEBUG"])
+    if ctx.attr._strict_warnings[FlagInfo].value:
+        flags.add_all(["--Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"])
+
+    archs = ctx.attr._archs[FlagInfo].value
+    flags.add_all(["-gencode=arch=compute_{0},code=sm_{0}".format(arch) for arch in archs])
+    flags.add("-gencode=arch=compute_{0},code=compute_{0}".format(archs[-1]))
+
+    flags.add_all(includes.defines, format_each = "-D%s")
+    flags.add_all(depset(transitive = [includes.quote_includes, includes.includes]), format_each = "-I%s")
+    flags.add_all(includes.system_includes, before_each = "-isystem")
+    return flags
+
+def _cuda_objects_impl(ctx):
+    toolchain = find_cpp_toolchain(ctx)
+    includes = ctx.attr.headers[CcInfo].compilation_context
+    flags = _nvcc_flags(ctx, toolchain, includes)
+    objects = []
+    for source in ctx.files.srcs:
+        output = ctx.actions.declare_file("_objs/%s/%s.pic.o" % (ctx.label.name, source.basename))
+        ctx.actions.run(
+            executable = NVCC,
+            arguments = [flags, "-c", source.path, "-o", output.path],
+            inputs = depset([source, ctx.file._version], transitive = [includes.headers, toolchain.all_files]),
+            outputs = [output],
+            use_default_shell_env = True,  # nvcc finds its helpers on PATH.
+            mnemonic = "CudaCompile",
+            progress_message = "Compiling %s with nvcc" % source.short_path,
+        )
+        objects.append(output)
+    return [DefaultInfo(files = depset(objects))]
+
+_cuda_objects = rule(
+    implementation = _cuda_objects_impl,
+    attrs = {
+        "headers": attr.label(providers = [CcInfo]),
+        "srcs": attr.label_list(allow_files = [".cu", ".cc"]),
+        "_archs": attr.label(default = Label("//bazel:cuda_archs")),
+        "_cc_toolchain": attr.label(default = Label("@bazel_tools//tools/cpp:current_cc_toolchain")),
+        "_strict_warnings": attr.label(default = Label("//bazel:strict_warnings")),
+        "_version": attr.label(default = Label("@emberkv_cuda//:version.txt"), allow_single_file = True),
+    },
+    toolchains = use_cpp_toolchain(),
+)
+
+def cuda_library(name, srcs, hdrs = [], deps = [], testonly = False, **kwargs):
+    """Like cc_library, with nvcc compiling `srcs`. It is skipped in a build without CUDA.
+
+    Args:
+      name: The library's name.
+      srcs: Source files.
+      hdrs: Headers.
+      deps: C++ or CUDA libraries.
+      testonly: As for cc_library.
+      **kwargs: Passed on to cc_library.
+    """
+    private = {"target_compatible_with": NEEDS_CUDA, "testonly": testonly, "visibility": ["//visibility:private"]}
+    cc_library(name = name + "_headers", hdrs = hdrs, deps = deps + [Label("@emberkv_cuda//:runtime")], **private)
+    _cuda_objects(name = name + "_objects", srcs = srcs, headers = name + "_headers", **private)
+    cc_library(
+        name = name,
+        srcs = [name + "_objects"],
+        hdrs = hdrs,
+        deps = [name + "_headers"],
+        linkstatic = True,
+        testonly = testonly,
+        **kwargs
+    )
+
+def portable_library(name, srcs, hdrs = [], deps = [], **kwargs):
+    """A library that nvcc compiles in a build with CUDA, and the C++ compiler in one without.
+
+    Args:
+      name: The library's name.
+      srcs: .cc files.
+      hdrs: Headers.
+      deps: C++ libraries.
+      **kwargs: Passed on to cc_library.
+    """
+    cuda_library(name = name + "_nvcc", srcs = srcs, hdrs = hdrs, deps = deps, **kwargs)
+    cc_library(
+        name = name,
+        srcs = if_cuda([], srcs),
+        hdrs = hdrs,
+        copts = COPTS,
+        deps = deps + if_cuda([name + "_nvcc"]),
+        **kwargs
+    )

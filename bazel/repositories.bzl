@@ -1,0 +1,87 @@
+"""Repositories made from what is on this machine."""
+
+_CUDA_BUILD = """\
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+exports_files(["version.txt"])
+
+cc_library(
+    name = "runtime",
+    srcs = glob(["libcudart_static.a"], allow_empty = True),
+    hdrs = glob(["include/*.h", "include/*.hpp", "include/crt/**", "include/nv/**"], allow_empty = True),
+    includes = ["include"],
+    linkopts = ["-ldl", "-lpthread", "-lrt"],
+    linkstatic = True,
+    visibility = ["//visibility:public"],
+)
+"""
+
+def _first_that_exists(ctx, paths):
+    found = [ctx.path(path) for path in paths if ctx.path(path).exists]
+    return found[0] if found else None
+
+def _find_nvcc(ctx):
+    root = ctx.os.environ.get("CUDA_PATH") or ctx.os.environ.get("CUDA_HOME")
+    if root:  # A setting is final, even if it holds no toolkit.
+        return _first_that_exists(ctx, [root + "/bin/nvcc"])
+    return ctx.which("nvcc") or _first_that_exists(ctx, ["/usr/local/cuda/bin/nvcc"])
+
+def _cuda_toolkit_impl(ctx):
+    nvcc = _find_nvcc(ctx)
+    ctx.file("BUILD", _CUDA_BUILD)
+    ctx.file("toolkit.bzl", "NVCC = %r\n" % (str(nvcc.realpath) if nvcc else ""))
+
+    # Every nvcc action reads this file, so that another toolkit rebuilds them.
+    ctx.file("version.txt", ctx.execute([nvcc, "--version"]).stdout if nvcc else "")
+    if not nvcc:
+        return
+
+    root = str(nvcc.realpath.dirname.dirname)
+    targets = [root + folder for folder in ["/targets/x86_64-linux", "/targets/sbsa-linux", ""]]
+    header = _first_that_exists(ctx, [target + "/include/cuda_runtime.h" for target in targets])
+    runtime = _first_that_exists(ctx, [
+        "%s/%s/libcudart_static.a" % (target, folder)
+        for target in targets
+        for folder in ["lib64", "lib"]
+    ])
+    if not header or not runtime:
+        fail("%s has nvcc, but lacks cuda_runtime.h or libcudart_static.a" % root)
+    ctx.symlink(header.dirname, "include")
+    ctx.symlink(runtime, "libcudart_static.a")
+
+_cuda_toolkit = repository_rule(
+    implementation = _cuda_toolkit_impl,
+    environ = ["CUDA_HOME", "CUDA_PATH", "PATH"],
+    configure = True,
+    local = True,
+)
+
+def _pinned_libraries_impl(ctx):
+    ctx.read(ctx.attr._packages)  # So that a change of pins runs this again.
+    installed = ctx.execute([ctx.path(ctx.attr._installer), "libraries"], quiet = False)
+    if installed.return_code != 0:
+        fail("could not install the libraries of the tests, benchmark and example")
+    folder = installed.stdout.strip()
+    ctx.symlink(folder + "/include", "include")
+    ctx.symlink(folder + "/lib", "lib")
+    ctx.template("BUILD", ctx.attr._build, {"{folder}": folder})
+
+_pinned_libraries = repository_rule(
+    implementation = _pinned_libraries_impl,
+    attrs = {
+        "_build": attr.label(default = Label("//bazel:libraries.BUILD")),
+        "_installer": attr.label(default = Label("//:tools/environment")),
+        "_packages": attr.label(default = Label("//:tools/environments/libraries.txt")),
+    },
+    environ = ["EMBERKV_CACHE"],
+    local = True,
+)
+
+def emberkv_dependencies():
+    """Declares what the library needs: the CUDA toolkit, if there is one."""
+    if not native.existing_rule("emberkv_cuda"):
+        _cuda_toolkit(name = "emberkv_cuda")
+
+def emberkv_dev_dependencies():
+    """Declares what only the tests, the benchmark and the example need."""
+    _pinned_libraries(name = "libraries")
