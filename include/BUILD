@@ -1,0 +1,27 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+CUSTOM = [
+    "emberkv/custom.h",
+    "emberkv/device_view.h",
+]
+
+cc_library(
+    name = "api",
+    hdrs = glob(
+        ["emberkv/*.h"],
+        exclude = CUSTOM,
+    ),
+    strip_include_prefix = "/include",
+    visibility = ["//:__subpackages__"],
+)
+
+cc_library(
+    name = "custom",
+    hdrs = CUSTOM,
+    strip_include_prefix = "/include",
+    visibility = ["//:__pkg__"],
+    deps = [
+        ":api",
+        "//src/table:hooks",
+    ],
+)

@@ -1,0 +1,105 @@
+// The compiled table, which treats rows as bytes. Use HashTable instead: nothing here is stable.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "emberkv/arguments.h"
+#include "emberkv/element.h"
+#include "emberkv/options.h"
+
+namespace emberkv::detail {
+
+struct Element {
+  std::size_t bytes;
+  std::size_t alignment;
+  ElementType type;
+};
+
+/// The calls that take a batch of keys.
+enum class Call {
+  kContains,
+  kFind,
+  kLocate,  ///< find without rows
+  kFindAndUpdate,
+  kFindOrInsert,
+  kLocateOrInsert,  ///< find_or_insert without rows
+  kInsertOrAssign,
+  kInsertAndEvict,
+  kAssign,
+  kAssignScores,
+  kScatterAdd,
+  kScatter,
+  kAccumOrAssign,
+  kErase,
+  kPin,
+  kUnpin,
+};
+
+// Code compiled by the caller joins a call through a hook, which launches one pass: see custom.h.
+struct Launch;
+struct Sweep;
+struct ScatterTargets;
+struct State;
+using SweepHook = std::function<void(const Launch&, const Sweep&)>;
+using ScatterHook = std::function<void(const Launch&, const ScatterTargets&)>;
+
+/// The arguments of a Call. Each call reads only its own.
+struct Request {
+  Call call;
+  Batch batch;
+  const void* rows_in = nullptr;
+  void* rows_out = nullptr;
+  Results<void> results = {};
+  Entries<void> evicted = {};
+  bool* found = nullptr;
+  const bool* accumulate = nullptr;
+  const ScatterHook* scatter = nullptr;
+};
+
+/// Which keys a scan takes: those that the hook picks or, if there is none, that match the filter.
+struct Selection {
+  Filter filter = {};
+  const SweepHook* hook = nullptr;
+};
+
+class TableCore {
+ public:
+  static std::unique_ptr<TableCore> make(const Options& options, const Element& element);
+  virtual ~TableCore() = default;
+
+  virtual void run(const Request& request, const Context& context) = 0;
+
+  virtual void export_batch(Page page, const Selection& selection, const Entries<void>& out,
+                            const Context& context) = 0;
+  virtual void count_if(const Selection& selection, std::size_t* count, Stream stream) = 0;
+  virtual void erase_if(const Selection& selection, std::size_t* count, Stream stream) = 0;
+  virtual void for_each(const SweepHook& hook, Stream stream) = 0;
+  virtual void expire(std::uint64_t age, std::size_t* count, Stream stream) = 0;
+  virtual void evict(std::size_t n, const Entries<void>& out, Stream stream) = 0;
+  virtual void clear(Stream stream) = 0;
+
+  virtual void reserve(std::size_t capacity, Stream stream) = 0;
+  virtual void set_epoch(std::uint32_t epoch, Stream stream) = 0;
+
+  virtual Statistics statistics(Stream stream) = 0;
+  virtual std::size_t capacity() const = 0;
+  virtual std::size_t workspace_bytes(std::size_t n) const = 0;
+  virtual const Options& options() const = 0;
+  virtual State* state() const = 0;
+};
+
+template <class Value>
+Results<void> untyped(const Results<Value>& typed) {
+  return {typed.outcomes, typed.scores, typed.row_numbers,
+          reinterpret_cast<void**>(typed.addresses), typed.missed};
+}
+
+template <class Value>
+Entries<void> untyped(const Entries<Value>& typed) {
+  return {typed.count, typed.keys, typed.rows, typed.scores};
+}
+
+}  // namespace emberkv::detail
