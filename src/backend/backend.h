@@ -1,0 +1,93 @@
+// What a backend supplies. The table's logic is written once, as templates over these.
+//
+// A *queue* runs passes one after another: on a stream, or at once on a pool of threads.
+//
+//   for_each(extent, body)             body(i) for every i, in any order.
+//   count(extent, test, tally)         The same, counting how often test(i) holds.
+//   move_rows(extent, pieces, plan, update, tally)
+//                                      The row mover. plan(i) gives an Update::Job, which is
+//                                      skipped if its `to` is null. For each of a job's pieces it
+//                                      runs update.store(job, piece, update.load(job, piece)).
+//   sort(keys, positions, n, stability, temporary)
+//   scan(flags, sums, n, temporary)    Inclusive sums.
+//   select(flags, indices, count, n, temporary)
+//                                      The indices of the flags that are set, in order.
+//   run_team(work, program)            program(team), below.
+//
+// A *team* runs passes whose sizes and order depend on data that only the device has seen, such as
+// how many keys are new. On a GPU every thread runs the whole program, so what lies between passes
+// must only compute; it may read from memory only what no pass of the program has written.
+//
+//   for_each(n, body)
+//   sum(n, value)                      Calls value(i) once for every i, and returns the total.
+//   scan(n, value, visit)              visit(i, value(i), sum of the values before i) wherever
+//                                      value(i) is not 0; returns the total. Calls value twice.
+//   histogram(n, bin)                  Returns kBins counts; a bin of kNoBin counts nowhere.
+//   finish(body)                       Runs body() once, as the program's last step.
+#pragma once
+
+#include "emberkv/options.h"
+#include "src/backend/portable.h"
+
+namespace emberkv::detail {
+
+/// How many items a pass has. If only the device knows, `expected` just sizes the launch.
+struct Extent {
+  EMBERKV_SHARED Extent(size_t expected, const uint32_t* actual = nullptr)
+      : expected(expected), actual(actual) {}
+
+  EMBERKV_SHARED size_t get() const { return actual != nullptr ? *actual : expected; }
+
+  size_t expected;
+  const uint32_t* actual;
+};
+
+/// Counters for the items of a pass that passed a test and those that failed. Either may be null.
+struct Tally {
+  EMBERKV_SHARED void add(size_t passes, size_t items) const {
+    if (passed != nullptr && passes > 0) atomic_add(passed, passes);
+    if (failed != nullptr && passes < items) atomic_add(failed, items - passes);
+  }
+
+  uint64_t* passed = nullptr;
+  uint64_t* failed = nullptr;
+};
+
+/// Scratch for a sort, scan or select. The queue says how much each needs.
+struct Temporary {
+  std::byte* memory = nullptr;
+  size_t bytes = 0;
+};
+
+enum class Stability { kAnyOrder, kStable };
+
+/// Reads may overlap one another. Nothing overlaps a write.
+enum class Access { kRead, kWrite };
+
+inline constexpr uint32_t kBins = 256;
+inline constexpr uint32_t kNoBin = kBins;
+
+class ThreadPool;
+
+/// What code outside the library needs to run a pass of its own in the middle of a call.
+struct Launch {
+  Device device;
+  Stream stream;
+  ThreadPool* threads;
+};
+
+/// A body for for_each that sets every element of an array to one value.
+template <class T>
+struct Fill {
+  EMBERKV_SHARED void operator()(size_t i) const { array[i] = value; }
+
+  T* array;
+  T value;
+};
+
+template <class Queue, class T>
+void fill(const Queue& queue, T* array, size_t n, T value) {
+  queue.for_each(n, Fill<T>{array, value});
+}
+
+}  // namespace emberkv::detail

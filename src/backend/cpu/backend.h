@@ -1,0 +1,48 @@
+// What a CPU table owns of its backend. CudaBackend has the same members, and explains them.
+#pragma once
+
+#include "emberkv/options.h"
+#include "src/backend/cpu/queue.h"
+
+namespace emberkv::detail {
+
+class CpuBackend {
+ public:
+  using Queue = CpuQueue;
+  static constexpr MemoryKind kMemory = MemoryKind::kHost;
+
+  struct Scope {
+    Scope(const CpuBackend& /*backend*/, const char* /*name*/) {}
+  };
+
+  class Turn {
+   public:
+    Turn(CpuBackend& backend, Stream /*stream*/, Access /*access*/) : queue_(&backend.threads_) {}
+
+    const Queue& queue() const { return queue_; }
+    static Stream stream() { return nullptr; }
+    static bool capturing() { return false; }
+
+   private:
+    Queue queue_;
+  };
+
+  struct Aside {
+    explicit Aside(const CpuBackend& /*backend*/) {}
+    static Stream stream() { return nullptr; }
+    void wait() const {}
+    void try_to_wait() const noexcept {}
+  };
+
+  explicit CpuBackend(const Options& options) : threads_(options.threads) {}
+
+  static size_t team_bytes() { return 0; }
+  void set_team_memory(std::byte* /*memory*/) {}
+  static const char* why_unreachable(const void* /*pointer*/) { return nullptr; }
+  void wait_for_calls() noexcept {}
+
+ private:
+  ThreadPool threads_;
+};
+
+}  // namespace emberkv::detail

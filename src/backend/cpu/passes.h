@@ -1,0 +1,67 @@
+// The CPU's for-each and row mover: see backend.h.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "src/backend/backend.h"
+#include "src/backend/cpu/thread_pool.h"
+
+namespace emberkv::detail {
+
+class CpuPasses {
+ public:
+  explicit CpuPasses(ThreadPool* threads) : threads_(threads) {}
+
+  Launch launch() const { return {Device::kCpu, nullptr, threads_}; }
+
+  template <class Body>
+  void for_each(Extent extent, const Body& body) const {
+    split(extent.get(), 0, [&](size_t, size_t begin, size_t end) {
+      for (size_t i = begin; i < end; ++i) body(i);
+    });
+  }
+
+  template <class Test>
+  void count(Extent extent, const Test& test, Tally tally) const {
+    split(extent.get(), 0, [&](size_t, size_t begin, size_t end) {
+      size_t passes = 0;
+      for (size_t i = begin; i < end; ++i) passes += test(i) ? 1 : 0;
+      tally.add(passes, end - begin);
+    });
+  }
+
+  template <class Plan, class Update>
+  void move_rows(Extent extent, uint32_t pieces, const Plan& plan, const Update& update,
+                 Tally tally = {}) const {
+    const size_t row_bytes = pieces * sizeof(typename Update::Piece);
+    split(extent.get(), row_bytes, [&](size_t, size_t begin, size_t end) {
+      // Planning several rows before moving any lets their cache misses overlap.
+      std::array<typename Update::Job, 32> jobs;
+      size_t moved = 0;
+      for (size_t first = begin; first < end; first += jobs.size()) {
+        size_t planned = 0;
+        for (size_t i = first; i < std::min(end, first + jobs.size()); ++i) {
+          jobs[planned] = plan(i);
+          if (jobs[planned].to != nullptr) ++planned;
+        }
+        for (size_t j = 0; j < planned; ++j) {
+          const auto job = jobs[j];
+          for (uint32_t p = 0; p < pieces; ++p) update.store(job, p, update.load(job, p));
+        }
+        moved += planned;
+      }
+      tally.add(moved, end - begin);
+    });
+  }
+
+ protected:
+  template <class Body>
+  void split(size_t n, size_t bytes_each, const Body& body) const {
+    threads_->split(n, threads_->parts(n, bytes_each), body);
+  }
+
+  ThreadPool* threads_;
+};
+
+}  // namespace emberkv::detail

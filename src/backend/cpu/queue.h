@@ -1,0 +1,36 @@
+// The CPU's queue: every pass has finished when its call returns. See backend.h.
+#pragma once
+
+#include "src/backend/cpu/passes.h"
+#include "src/backend/cpu/team.h"
+
+namespace emberkv::detail {
+
+class CpuQueue : public CpuPasses {
+ public:
+  using CpuPasses::CpuPasses;
+
+  /// Enough for a sort, scan or select of up to n items.
+  static size_t temporary_bytes(size_t n);
+  static size_t select_bytes(size_t /*n*/) { return 0; }
+
+  void sort(uint64_t* keys, uint32_t* positions, size_t n, Stability stability,
+            Temporary temporary) const;
+  void scan(const uint8_t* flags, uint32_t* sums, size_t n, Temporary temporary) const;
+  void select(const uint8_t* flags, uint32_t* indices, uint32_t* count, size_t n,
+              Temporary temporary) const;
+
+  template <class Program>
+  void run_team(size_t /*work*/, const Program& program) const {
+    CpuTeam team(threads_);
+    program(team);
+  }
+
+  /// Waits for the passes so far, and copies a value to the host.
+  template <class T>
+  T fetch(const T* value) const {
+    return *value;
+  }
+};
+
+}  // namespace emberkv::detail

@@ -1,0 +1,41 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//bazel:cuda.bzl", "cuda_library")
+load("//bazel:defs.bzl", "COPTS", "NEEDS_CUDA", "if_cuda")
+
+package(default_visibility = ["//:__subpackages__"])
+
+cc_library(
+    name = "gpu",
+    srcs = if_cuda(["gpu.cc"], ["no_gpu.cc"]),
+    hdrs = ["gpu.h"],
+    copts = COPTS,
+    deps = ["//include:api"] + if_cuda([":runtime"]),
+)
+
+cc_library(
+    name = "runtime",
+    hdrs = ["runtime.h"],
+    target_compatible_with = NEEDS_CUDA,
+    deps = ["//include:api", "@emberkv_cuda//:runtime"],
+)
+
+cc_library(
+    name = "passes",
+    hdrs = ["passes.cuh"],
+    deps = [":runtime", "//src/backend"],
+)
+
+cc_library(
+    name = "stream_order",
+    srcs = ["stream_order.cc"],
+    hdrs = ["stream_order.h"],
+    copts = COPTS,
+    deps = [":runtime", "//src/backend"],
+)
+
+cuda_library(
+    name = "cuda",
+    srcs = ["backend.cu", "queue.cu"],
+    hdrs = ["backend.cuh", "queue.cuh", "team.cuh"],
+    deps = [":passes", ":stream_order", "//src/memory:thrust_allocator"],
+)

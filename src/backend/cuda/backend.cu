@@ -1,0 +1,47 @@
+#include <nvtx3/nvToolsExt.h>
+
+#include "src/backend/cuda/backend.cuh"
+
+namespace emberkv::detail {
+
+CudaBackend::CudaBackend(const Options& options) : gpu_(options.gpu), own_stream_(make_stream()) {
+  int multiprocessors = 0;
+  check_cuda(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, gpu_),
+             "counting multiprocessors");
+  team_.max_blocks = lesser<size_t>(multiprocessors, kTeamThreads);
+}
+
+const char* CudaBackend::why_unreachable(const void* pointer) const {
+  cudaPointerAttributes attributes{};
+  check_cuda(cudaPointerGetAttributes(&attributes, pointer), "examining a pointer");
+  if (attributes.type == cudaMemoryTypeUnregistered) {
+    return "points to ordinary host memory, but the table is on a GPU";
+  }
+  if (attributes.type == cudaMemoryTypeDevice && attributes.device != gpu_) {
+    return "points to memory of another GPU than the table's";
+  }
+  return nullptr;
+}
+
+CudaBackend::Scope::Scope(const CudaBackend& backend, const char* name) : gpu_(backend.gpu_) {
+  // Thrust would swallow a pending error, and CUB might report it halfway through a call.
+  check_cuda(cudaPeekAtLastError(), "an earlier CUDA call on this thread failed");
+  nvtxRangePushA(name);
+}
+
+CudaBackend::Scope::~Scope() { nvtxRangePop(); }
+
+CudaBackend::Turn::Turn(CudaBackend& backend, Stream stream, Access access)
+    : queue_(stream, backend.team_), stream_(stream), access_(access) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  check_cuda(cudaStreamIsCapturing(stream, &capture), "examining the stream");
+  if (capture != cudaStreamCaptureStatusNone) return;
+  id_ = backend.order_.enter(stream, access);
+  order_ = &backend.order_;
+}
+
+CudaBackend::Turn::~Turn() {
+  if (order_ != nullptr) order_->leave(stream_, id_, access_);
+}
+
+}  // namespace emberkv::detail

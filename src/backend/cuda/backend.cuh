@@ -1,0 +1,82 @@
+// What a GPU table owns of its backend: the device, a stream of its own, and the order of calls.
+#pragma once
+
+#include "emberkv/options.h"
+#include "src/backend/cuda/queue.cuh"
+#include "src/backend/cuda/runtime.h"
+#include "src/backend/cuda/stream_order.h"
+
+namespace emberkv::detail {
+
+class CudaBackend {
+ public:
+  using Queue = CudaQueue;
+  static constexpr MemoryKind kMemory = MemoryKind::kDevice;
+
+  /// Spans a public call: makes the table's GPU current, and names the call in Nsight.
+  class Scope {
+   public:
+    Scope(const CudaBackend& backend, const char* name);
+    ~Scope();
+
+   private:
+    CurrentGpu gpu_;
+  };
+
+  /// Spans the enqueueing of a call's work, and orders it after the calls before. A call that is
+  /// being captured is left for the caller to order.
+  class Turn {
+   public:
+    Turn(CudaBackend& backend, Stream stream, Access access);
+    ~Turn();
+
+    const Queue& queue() const { return queue_; }
+    Stream stream() const { return stream_; }
+    bool capturing() const { return order_ == nullptr; }
+
+   private:
+    Queue queue_;
+    Stream stream_;
+    Access access_;
+    StreamOrder* order_ = nullptr;
+    StreamOrder::StreamId id_ = 0;
+  };
+
+  /// Spans work on the table's own stream, which stays out of any graph that is being captured.
+  class Aside {
+   public:
+    explicit Aside(const CudaBackend& backend) noexcept
+        : gpu_(backend.gpu_), stream_(backend.own_stream_.get()) {}
+
+    Stream stream() const { return stream_; }
+    void wait() const { check_cuda(cudaStreamSynchronize(stream_), "waiting for the stream"); }
+    void try_to_wait() const noexcept { defer_error(cudaStreamSynchronize(stream_)); }
+
+   private:
+    CurrentGpu gpu_;
+    RelaxedCapture relaxed_;
+    Stream stream_;
+  };
+
+  /// The GPU that the options name must exist, and be current.
+  explicit CudaBackend(const Options& options);
+
+  /// Teams need this much memory, for as long as the table lives.
+  size_t team_bytes() const { return team_.max_blocks * sizeof(BlockReport); }
+  void set_team_memory(std::byte* memory) {
+    team_.reports = reinterpret_cast<BlockReport*>(memory);
+  }
+
+  /// Says why kernels cannot use this pointer, or returns null if they can.
+  const char* why_unreachable(const void* pointer) const;
+
+  void wait_for_calls() noexcept { order_.wait_for_all(); }
+
+ private:
+  int gpu_;
+  TeamResources team_;
+  OwnedStream own_stream_;
+  StreamOrder order_;
+};
+
+}  // namespace emberkv::detail

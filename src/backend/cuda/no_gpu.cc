@@ -1,0 +1,26 @@
+#include "emberkv/errors.h"
+#include "emberkv/options.h"
+#include "src/backend/cuda/gpu.h"
+
+namespace emberkv {
+
+int gpu_count() { return 0; }
+
+namespace detail {
+namespace {
+
+constexpr const char* kNoCuda =
+    "there is no usable GPU (Device::kCpu needs none): EmberKV was built without a CUDA toolkit";
+
+}  // namespace
+
+int choose_gpu(int /*gpu*/) { throw DeviceError(kNoCuda); }
+
+void* cuda_allocate(MemoryKind /*kind*/, std::size_t /*bytes*/, Stream /*stream*/) {
+  throw DeviceError(kNoCuda);
+}
+
+void cuda_deallocate(MemoryKind /*kind*/, void* /*memory*/, Stream /*stream*/) noexcept {}
+
+}  // namespace detail
+}  // namespace emberkv

@@ -1,0 +1,159 @@
+// The GPU's for-each and row mover: see backend.h.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "src/backend/backend.h"
+#include "src/backend/cuda/runtime.h"
+
+namespace emberkv::detail {
+
+inline constexpr uint32_t kWarpSize = 32;
+inline constexpr uint32_t kAllLanes = 0xffffffff;
+inline constexpr uint32_t kBlockThreads = 128;
+inline constexpr uint32_t kBlockWarps = kBlockThreads / kWarpSize;
+
+// Grids are sized for Extent::expected, and stride in case there are more items.
+
+template <class Body>
+__global__ void __launch_bounds__(kBlockThreads) for_each_kernel(Extent extent, Body body) {
+  const size_t n = extent.get();
+  const size_t stride = size_t{gridDim.x} * kBlockThreads;
+  for (size_t i = size_t{blockIdx.x} * kBlockThreads + threadIdx.x; i < n; i += stride) body(i);
+}
+
+/// One atomic a block keeps counting off the critical path.
+__device__ inline void tally_block(Tally tally, bool passed, size_t items) {
+  if (tally.passed == nullptr && tally.failed == nullptr) return;
+  const int passes = __syncthreads_count(passed ? 1 : 0);
+  if (threadIdx.x == 0) tally.add(passes, items);
+}
+
+template <class Test>
+__global__ void __launch_bounds__(kBlockThreads)
+    count_kernel(Extent extent, Test test, Tally tally) {
+  const size_t n = extent.get();
+  const size_t stride = size_t{gridDim.x} * kBlockThreads;
+  for (size_t first = size_t{blockIdx.x} * kBlockThreads; first < n; first += stride) {
+    const size_t i = first + threadIdx.x;
+    tally_block(tally, i < n && test(i), lesser<size_t>(kBlockThreads, n - first));
+  }
+}
+
+/// Walks a lane over the pieces of a warp's jobs, laid end to end, 32 pieces a step.
+class PieceCursor {
+ public:
+  __device__ PieceCursor(uint32_t lane, uint32_t pieces)
+      : job(lane / pieces),
+        piece(lane % pieces),
+        pieces_(pieces),
+        job_step_(kWarpSize / pieces),
+        piece_step_(kWarpSize % pieces) {}
+
+  __device__ void advance() {
+    job += job_step_;
+    piece += piece_step_;
+    if (piece >= pieces_) {
+      piece -= pieces_;
+      ++job;
+    }
+  }
+
+  uint32_t job;
+  uint32_t piece;
+
+ private:
+  uint32_t pieces_;
+  uint32_t job_step_;
+  uint32_t piece_step_;
+};
+
+/// The whole warp works through its jobs, so that neighbouring lanes touch neighbouring bytes.
+template <class Update>
+__device__ void run_jobs(const typename Update::Job* jobs, uint32_t count, uint32_t pieces,
+                         const Update& update) {
+  for (PieceCursor loading(threadIdx.x % kWarpSize, pieces); loading.job < count;) {
+    PieceCursor storing = loading;
+    typename Update::Piece held[Update::kInFlight];
+#pragma unroll
+    for (int k = 0; k < Update::kInFlight; ++k, loading.advance()) {
+      if (loading.job < count) held[k] = update.load(jobs[loading.job], loading.piece);
+    }
+#pragma unroll
+    for (int k = 0; k < Update::kInFlight; ++k, storing.advance()) {
+      if (storing.job < count) update.store(jobs[storing.job], storing.piece, held[k]);
+    }
+  }
+}
+
+/// Each of a warp's first `warp_items` lanes plans one item, which may mean a probe of the index.
+template <class Plan, class Update>
+__global__ void __launch_bounds__(kBlockThreads)
+    move_rows_kernel(Extent extent, uint32_t warp_items, uint32_t pieces, Plan plan, Update update,
+                     Tally tally) {
+  __shared__ typename Update::Job jobs[kBlockWarps][kWarpSize];
+  const uint32_t warp = threadIdx.x / kWarpSize;
+  const uint32_t lane = threadIdx.x % kWarpSize;
+  const size_t n = extent.get();
+  const size_t block_items = size_t{warp_items} * kBlockWarps;
+
+  for (size_t first = blockIdx.x * block_items; first < n; first += gridDim.x * block_items) {
+    const size_t i = first + size_t{warp} * warp_items + lane;
+    typename Update::Job job{};
+    if (lane < warp_items && i < n) job = plan(i);
+
+    const bool active = job.to != nullptr;
+    const uint32_t active_lanes = __ballot_sync(kAllLanes, active);
+    if (active) jobs[warp][__popc(active_lanes & ((1U << lane) - 1))] = job;
+    __syncwarp();
+    run_jobs(jobs[warp], __popc(active_lanes), pieces, update);
+    __syncwarp();
+    tally_block(tally, active, lesser(block_items, n - first));
+  }
+}
+
+class CudaPasses {
+ public:
+  explicit CudaPasses(Stream stream) : stream_(stream) {}
+
+  Launch launch() const { return {Device::kGpu, stream_, nullptr}; }
+
+  template <class Body>
+  void for_each(Extent extent, const Body& body) const {
+    enqueue(for_each_kernel<Body>, divide_up(extent.expected, kBlockThreads), extent, body);
+  }
+
+  template <class Test>
+  void count(Extent extent, const Test& test, Tally tally) const {
+    enqueue(count_kernel<Test>, divide_up(extent.expected, kBlockThreads), extent, test, tally);
+  }
+
+  template <class Plan, class Update>
+  void move_rows(Extent extent, uint32_t pieces, const Plan& plan, const Update& update,
+                 Tally tally = {}) const {
+    // A small batch of long rows is spread over more warps, or most of the GPU would idle.
+    constexpr size_t kEnoughWarps = 4096;
+    uint32_t warp_items = kWarpSize;
+    while (warp_items > 1 && extent.expected < kEnoughWarps * warp_items &&
+           warp_items * pieces > kWarpSize * Update::kInFlight) {
+      warp_items /= 2;
+    }
+    enqueue(move_rows_kernel<Plan, Update>,
+            divide_up(extent.expected, size_t{warp_items} * kBlockWarps), extent, warp_items,
+            pieces, plan, update, tally);
+  }
+
+ protected:
+  template <class... Arguments>
+  void enqueue(void (*kernel)(Arguments...), size_t blocks, Arguments... arguments) const {
+    if (blocks == 0) return;
+    void* pointers[] = {static_cast<void*>(&arguments)...};
+    check_cuda(cudaLaunchKernel(kernel, static_cast<unsigned>(blocks), kBlockThreads, pointers, 0,
+                                stream_),
+               "launching a kernel");
+  }
+
+  Stream stream_;
+};
+
+}  // namespace emberkv::detail

@@ -1,0 +1,77 @@
+// The CUDA runtime's handles and errors, as C++.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <string>
+
+#include "emberkv/errors.h"
+
+namespace emberkv::detail {
+
+/// Throws if a runtime call failed, and then clears the error, which is now reported.
+inline void check_cuda(cudaError_t status, const char* doing) {
+  if (status == cudaSuccess) return;
+  static_cast<void>(cudaGetLastError());
+  const std::string message = std::string(doing) + ": " + cudaGetErrorString(status);
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message);
+  throw DeviceError(message);
+}
+
+/// For destructors, which cannot throw. The runtime keeps the error, and the next call reports it.
+inline void defer_error(cudaError_t /*status*/) noexcept {}
+
+struct DestroyHandle {
+  void operator()(cudaEvent_t event) const { defer_error(cudaEventDestroy(event)); }
+  void operator()(cudaStream_t stream) const { defer_error(cudaStreamDestroy(stream)); }
+};
+using OwnedEvent = std::unique_ptr<CUevent_st, DestroyHandle>;
+using OwnedStream = std::unique_ptr<CUstream_st, DestroyHandle>;
+
+inline OwnedEvent make_event(unsigned flags = cudaEventDisableTiming) {
+  cudaEvent_t event = nullptr;
+  check_cuda(cudaEventCreateWithFlags(&event, flags), "creating an event");
+  return OwnedEvent(event);
+}
+
+inline OwnedStream make_stream() {
+  cudaStream_t stream = nullptr;
+  check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  return OwnedStream(stream);
+}
+
+/// Makes a GPU current while it lives.
+class CurrentGpu {
+ public:
+  explicit CurrentGpu(int gpu) noexcept : previous_(gpu) {
+    defer_error(cudaGetDevice(&previous_));
+    switched_ = previous_ != gpu;
+    if (switched_) defer_error(cudaSetDevice(gpu));
+  }
+  ~CurrentGpu() {
+    if (switched_) defer_error(cudaSetDevice(previous_));
+  }
+  CurrentGpu(const CurrentGpu&) = delete;
+  CurrentGpu& operator=(const CurrentGpu&) = delete;
+
+ private:
+  int previous_;
+  bool switched_;
+};
+
+/// While it lives, this thread may allocate and wait although some stream is being captured.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() noexcept { exchange(); }
+  ~RelaxedCapture() { exchange(); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+
+ private:
+  void exchange() noexcept { defer_error(cudaThreadExchangeStreamCaptureMode(&mode_)); }
+
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+}  // namespace emberkv::detail

@@ -1,0 +1,206 @@
+// What per-key logic needs from the hardware. With float16.h, this is the only place where code
+// that both backends compile asks which one it is on.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#ifdef __CUDACC__
+/// Marks a function that runs on both backends.
+#define EMBERKV_SHARED __host__ __device__
+#else
+#define EMBERKV_SHARED
+#endif
+
+#define EMBERKV_PRAGMA(text) _Pragma(#text)
+#ifdef __CUDA_ARCH__
+#define EMBERKV_UNROLL(n) EMBERKV_PRAGMA(unroll n)
+#elif defined(__CUDACC__)
+#define EMBERKV_UNROLL(n)
+#else
+#define EMBERKV_UNROLL(n) EMBERKV_PRAGMA(GCC unroll n)
+#endif
+
+namespace emberkv::detail {
+
+using std::size_t;
+using std::uint32_t;
+using std::uint64_t;
+using std::uint8_t;
+
+template <class T>
+EMBERKV_SHARED constexpr T lesser(T a, T b) {
+  return b < a ? b : a;
+}
+
+/// `condition ? a : b` without a branch. A CPU that guesses wrong drops the loads it had begun.
+EMBERKV_SHARED constexpr uint32_t choose(bool condition, uint32_t a, uint32_t b) {
+  return b ^ ((a ^ b) & (0U - static_cast<uint32_t>(condition)));
+}
+
+EMBERKV_SHARED constexpr size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
+
+/// Makes every bit of the result depend on every bit of `x`. The constants are MurmurHash3's.
+EMBERKV_SHARED constexpr uint64_t mix_bits(uint64_t x) {
+  x = (x ^ (x >> 33)) * 0xff51afd7ed558ccd;
+  x = (x ^ (x >> 33)) * 0xc4ceb9fe1a85ec53;
+  return x ^ (x >> 33);
+}
+
+/// Maps a hash evenly onto [0, range), without dividing.
+EMBERKV_SHARED inline uint32_t scale_hash(uint64_t hash, uint32_t range) {
+  return static_cast<uint32_t>(((hash >> 32) * range + (((hash & 0xffffffff) * range) >> 32)) >>
+                               32);
+}
+
+/// The number of bits that `x` needs: 0 for 0.
+EMBERKV_SHARED inline int bit_width(uint64_t x) {
+#ifdef __CUDA_ARCH__
+  return 64 - __clzll(static_cast<long long>(x));
+#else
+  return x == 0 ? 0 : 64 - __builtin_clzll(x);
+#endif
+}
+
+/// The index of the lowest bit that is set. There must be one.
+EMBERKV_SHARED inline int lowest_bit(uint32_t x) {
+#ifdef __CUDA_ARCH__
+  return __ffs(static_cast<int>(x)) - 1;
+#else
+  return __builtin_ctz(x);
+#endif
+}
+
+// Atomics are relaxed, because only the end of a pass orders anything. Each returns the old value.
+
+/// Reads a word that other threads of this pass may be changing. The value may be stale.
+EMBERKV_SHARED inline uint32_t peek(const uint32_t* word) {
+#ifdef __CUDA_ARCH__
+  return *word;
+#else
+  return __atomic_load_n(word, __ATOMIC_RELAXED);
+#endif
+}
+
+/// The same for a whole cache line, which a GPU fetches with four loads, all in flight at once.
+template <class Line>
+EMBERKV_SHARED Line peek_line(const Line* line) {
+  static_assert(sizeof(Line) == 64 && alignof(Line) == 64);
+#ifdef __CUDA_ARCH__
+  uint4 words[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) words[i] = reinterpret_cast<const uint4*>(line)[i];
+#else
+  using AnyWord [[gnu::may_alias]] = uint64_t;
+  uint64_t words[8];
+  EMBERKV_UNROLL(8)
+  for (int i = 0; i < 8; ++i) {
+    words[i] = __atomic_load_n(reinterpret_cast<const AnyWord*>(line) + i, __ATOMIC_RELAXED);
+  }
+#endif
+  Line copy;
+  memcpy(&copy, words, sizeof(Line));
+  return copy;
+}
+
+EMBERKV_SHARED inline uint32_t atomic_add(uint32_t* word, uint32_t amount) {
+#ifdef __CUDA_ARCH__
+  return atomicAdd(word, amount);
+#else
+  return __atomic_fetch_add(word, amount, __ATOMIC_RELAXED);
+#endif
+}
+
+EMBERKV_SHARED inline uint64_t atomic_add(uint64_t* word, uint64_t amount) {
+#ifdef __CUDA_ARCH__
+  return atomicAdd(reinterpret_cast<unsigned long long*>(word), amount);
+#else
+  return __atomic_fetch_add(word, amount, __ATOMIC_RELAXED);
+#endif
+}
+
+EMBERKV_SHARED inline uint32_t atomic_subtract(uint32_t* word, uint32_t amount) {
+  return atomic_add(word, 0U - amount);
+}
+
+EMBERKV_SHARED inline uint32_t atomic_or(uint32_t* word, uint32_t bits) {
+#ifdef __CUDA_ARCH__
+  return atomicOr(word, bits);
+#else
+  return __atomic_fetch_or(word, bits, __ATOMIC_RELAXED);
+#endif
+}
+
+EMBERKV_SHARED inline uint32_t atomic_compare_swap(uint32_t* word, uint32_t expected,
+                                                   uint32_t desired) {
+#ifdef __CUDA_ARCH__
+  return atomicCAS(word, expected, desired);
+#else
+  __atomic_compare_exchange_n(word, &expected, desired, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  return expected;
+#endif
+}
+
+EMBERKV_SHARED inline uint32_t atomic_max(uint32_t* word, uint32_t value) {
+#ifdef __CUDA_ARCH__
+  return atomicMax(word, value);
+#else
+  uint32_t seen = peek(word);
+  while (seen < value) {
+    const uint32_t before = atomic_compare_swap(word, seen, value);
+    if (before == seen) break;
+    seen = before;
+  }
+  return seen;
+#endif
+}
+
+// Rows move in pieces of 1 to 16 bytes, aligned to their size.
+
+/// Whether bytes are likely to be needed again. Those of the caller's buffers are not, and on a GPU
+/// they would push the index and the hot rows out of the cache.
+enum class Reuse { kLikely, kNever };
+
+#ifdef __CUDA_ARCH__
+template <size_t kBytes>
+struct MachineWord;
+// clang-format off
+template <> struct MachineWord<1> { using Type = unsigned char; };
+template <> struct MachineWord<2> { using Type = unsigned short; };
+template <> struct MachineWord<4> { using Type = unsigned; };
+template <> struct MachineWord<8> { using Type = uint2; };
+template <> struct MachineWord<16> { using Type = uint4; };
+// clang-format on
+#endif
+
+template <class Piece, Reuse kReuse = Reuse::kLikely>
+EMBERKV_SHARED Piece load_piece(const std::byte* row, size_t index) {
+  Piece piece;
+#ifdef __CUDA_ARCH__
+  const auto* source = reinterpret_cast<const typename MachineWord<sizeof(Piece)>::Type*>(row);
+  const auto word = kReuse == Reuse::kNever ? __ldcs(source + index) : source[index];
+  memcpy(&piece, &word, sizeof(Piece));
+#else
+  std::memcpy(&piece, row + index * sizeof(Piece), sizeof(Piece));
+#endif
+  return piece;
+}
+
+template <Reuse kReuse = Reuse::kLikely, class Piece>
+EMBERKV_SHARED void store_piece(std::byte* row, size_t index, const Piece& piece) {
+#ifdef __CUDA_ARCH__
+  typename MachineWord<sizeof(Piece)>::Type word;
+  memcpy(&word, &piece, sizeof(Piece));
+  auto* target = reinterpret_cast<decltype(word)*>(row) + index;
+  if (kReuse == Reuse::kNever) {
+    __stcs(target, word);
+  } else {
+    *target = word;
+  }
+#else
+  std::memcpy(row + index * sizeof(Piece), &piece, sizeof(Piece));
+#endif
+}
+
+}  // namespace emberkv::detail

@@ -1,0 +1,23 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//bazel:defs.bzl", "COPTS")
+
+package(default_visibility = ["//src:__subpackages__"])
+
+cc_library(
+    name = "arena",
+    hdrs = ["arena.h"],
+)
+
+cc_library(
+    name = "thrust_allocator",
+    hdrs = ["thrust_allocator.h"],
+    deps = ["//include:api"],
+)
+
+cc_library(
+    name = "memory",
+    srcs = ["buffer.cc", "default_allocator.cc"],
+    hdrs = ["buffer.h", "scratch.h"],
+    copts = COPTS,
+    deps = [":arena", "//include:api", "//src/backend/cuda:gpu"],
+)

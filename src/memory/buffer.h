@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include "emberkv/allocator.h"
+#include "src/memory/arena.h"
+
+namespace emberkv::detail {
+
+/// One kind of memory from a table's allocator, and how much of it the table holds.
+struct MemorySource {
+  std::shared_ptr<Allocator> allocator;
+  MemoryKind kind;
+  std::size_t bytes_held = 0;
+};
+
+/// Owns one allocation, aligned to kAlignment whatever the allocator gives.
+class Buffer {
+ public:
+  Buffer() = default;
+
+  /// Throws OutOfMemory, which names the `purpose`.
+  Buffer(MemorySource& source, std::size_t bytes, Stream stream, const char* purpose);
+
+  /// Frees on the stream that allocated, which suits a call that is failing. A buffer that outlives
+  /// its call must be released instead.
+  ~Buffer() { release(stream_); }
+
+  Buffer(Buffer&& other) noexcept { swap(other); }
+  Buffer& operator=(Buffer&&) = delete;
+
+  void swap(Buffer& other) noexcept;
+
+  /// Frees the memory once `stream`, which must follow every use of it, gets here.
+  void release(Stream stream) noexcept;
+
+  std::byte* data() const { return align_up(memory_); }
+  std::size_t size() const { return size_; }
+
+ private:
+  MemorySource* source_ = nullptr;
+  void* memory_ = nullptr;
+  std::size_t size_ = 0;
+  Stream stream_ = nullptr;
+};
+
+}  // namespace emberkv::detail
