@@ -1,0 +1,129 @@
+// The batch stage brings the occurrences of each key together.
+//
+// Sorted, a key's occurrences form a *run*. One of them, the last in the batch, is its *leader*.
+// Later stages walk the batch in its own order and act for leaders alone, so a batch without
+// repeats gives the same result whether or not it was sorted.
+#pragma once
+
+#include "emberkv/types.h"
+#include "src/backend/backend.h"
+#include "src/memory/arena.h"
+
+namespace emberkv::detail {
+
+/// The sorted entries [begin, end).
+struct Run {
+  uint32_t begin;
+  uint32_t end;
+};
+
+/// With its arrays null, this describes a batch of distinct keys: each position is its own run.
+struct Groups {
+  EMBERKV_SHARED uint32_t leader(size_t position) const {
+    return leaders != nullptr ? leaders[position] : static_cast<uint32_t>(position);
+  }
+  EMBERKV_SHARED uint32_t position(size_t entry) const {
+    return positions != nullptr ? positions[entry] : static_cast<uint32_t>(entry);
+  }
+  EMBERKV_SHARED Run run(size_t r) const {
+    if (starts == nullptr) return {static_cast<uint32_t>(r), static_cast<uint32_t>(r + 1)};
+    return {starts[r], starts[r + 1]};
+  }
+  Extent runs(size_t batch_size) const {
+    return {batch_size, run_numbers != nullptr ? &run_numbers[batch_size - 1] : nullptr};
+  }
+
+  uint32_t* leaders = nullptr;      // By position.
+  uint32_t* occurrences = nullptr;  // By position, for leaders.
+  uint32_t* positions = nullptr;    // By entry.
+  uint32_t* run_numbers = nullptr;  // By entry, from 1.
+  uint32_t* starts = nullptr;       // By run, and one more for the end.
+};
+
+/// The groups, and what is needed to find them.
+struct Grouping {
+  Grouping() = default;
+  Grouping(Arena& arena, size_t n)
+      : groups{arena.take<uint32_t>(n), arena.take<uint32_t>(n), arena.take<uint32_t>(n),
+               arena.take<uint32_t>(n), arena.take<uint32_t>(n + 1)},
+        sorted_keys(arena.take<uint64_t>(n)),
+        heads(arena.take<uint8_t>(n)),
+        best_claims(arena.take<uint32_t>(n)),
+        size(static_cast<uint32_t>(n)) {}
+
+  Groups groups;
+  uint64_t* sorted_keys = nullptr;
+  uint8_t* heads = nullptr;         // By entry: whether it begins a run.
+  uint32_t* best_claims = nullptr;  // By run.
+  uint32_t size = 0;
+};
+
+namespace batch {
+
+/// A run's highest claim leads it. A claim is a position, with this bit unless the entry yields.
+inline constexpr uint32_t kInsists = 1U << 31;
+
+struct PairKeysWithPositions : Grouping {
+  EMBERKV_SHARED void operator()(size_t i) const {
+    sorted_keys[i] = static_cast<uint64_t>(keys[i]);
+    groups.positions[i] = static_cast<uint32_t>(i);
+    best_claims[i] = 0;
+  }
+
+  const Key* keys;
+};
+
+struct FlagHeads : Grouping {
+  EMBERKV_SHARED void operator()(size_t entry) const {
+    heads[entry] = entry == 0 || sorted_keys[entry] != sorted_keys[entry - 1] ? 1 : 0;
+  }
+};
+
+struct ClaimRuns : Grouping {
+  EMBERKV_SHARED uint32_t claim(size_t entry) const {
+    const uint32_t position = groups.positions[entry];
+    return yields != nullptr && yields[position] ? position : position | kInsists;
+  }
+
+  EMBERKV_SHARED void operator()(size_t entry) const {
+    const uint32_t run = groups.run_numbers[entry] - 1;
+    const bool at_end = entry + 1 == size;
+    if (heads[entry] != 0) groups.starts[run] = static_cast<uint32_t>(entry);
+    if (at_end) groups.starts[run + 1] = size;
+    // An entry that its neighbour beats need not try, which spares a hot key's word most atomics.
+    if (at_end || heads[entry + 1] != 0 || claim(entry) > claim(entry + 1)) {
+      atomic_max(&best_claims[run], claim(entry));
+    }
+  }
+
+  const bool* yields;
+};
+
+struct NameLeaders : Grouping {
+  EMBERKV_SHARED void operator()(size_t entry) const {
+    const uint32_t run = groups.run_numbers[entry] - 1;
+    const uint32_t leader = best_claims[run] & ~kInsists;
+    const uint32_t position = groups.positions[entry];
+    groups.leaders[position] = leader;
+    if (position == leader)
+      groups.occurrences[leader] = groups.starts[run + 1] - groups.starts[run];
+  }
+};
+
+}  // namespace batch
+
+/// Fills in grouping.groups. A stable sort keeps each run in batch order, which sums need. A
+/// position whose `yields` is set (the array is optional) leads only if all its key's positions do.
+template <class Queue>
+void group_keys(const Queue& queue, const Key* keys, const bool* yields, Stability stability,
+                const Grouping& grouping, Temporary temporary) {
+  const size_t n = grouping.size;
+  queue.for_each(n, batch::PairKeysWithPositions{grouping, keys});
+  queue.sort(grouping.sorted_keys, grouping.groups.positions, n, stability, temporary);
+  queue.for_each(n, batch::FlagHeads{grouping});
+  queue.scan(grouping.heads, grouping.groups.run_numbers, n, temporary);
+  queue.for_each(n, batch::ClaimRuns{grouping, yields});
+  queue.for_each(n, batch::NameLeaders{grouping});
+}
+
+}  // namespace emberkv::detail

@@ -1,0 +1,124 @@
+// The index maps a key to its row number.
+//
+// It is an array of 64-byte buckets, because a GPU reads 64 random bytes as fast as 32. A key goes
+// into the first bucket on its path (by double hashing) that has a free slot, and adds one to the
+// overflow count of each bucket that it passed. A probe stops at a bucket that nothing overflowed.
+// Unlinking takes those counts back, so there are no tombstones, and churn does not slow the index.
+//
+// Which slot a key gets depends on how threads race, but nothing outside this file can see that.
+#pragma once
+
+#include "emberkv/types.h"
+#include "src/backend/portable.h"
+
+namespace emberkv::detail {
+
+inline constexpr int kSlots = 5;
+
+struct alignas(64) Bucket {
+  static constexpr uint32_t kOccupancy = (1U << kSlots) - 1;
+  static constexpr uint32_t kOneOverflow = 1U << kSlots;
+
+  EMBERKV_SHARED bool occupied(int slot) const { return (header & (1U << slot)) != 0; }
+  EMBERKV_SHARED bool overflowed() const { return header >= kOneOverflow; }
+
+  Key keys[kSlots];
+  RowNumber rows[kSlots];
+  uint32_t header;  // A bit for each occupied slot, so no key is reserved; then the overflow count.
+};
+
+/// The buckets that a key may be in, in order. Their number is prime, so the path visits each once.
+class Path {
+ public:
+  EMBERKV_SHARED Path(Key key, uint32_t buckets) : buckets_(buckets), left_(buckets) {
+    const uint64_t hash = mix_bits(static_cast<uint64_t>(key));
+    at_ = scale_hash(hash, buckets);
+    step_ = 1 + scale_hash(hash << 32, buckets - 1);
+  }
+
+  EMBERKV_SHARED uint32_t bucket() const { return at_; }
+  EMBERKV_SHARED bool ended() const { return left_ == 0; }
+
+  EMBERKV_SHARED void advance() {
+    at_ += step_;
+    if (at_ >= buckets_) at_ -= buckets_;
+    --left_;
+  }
+
+ private:
+  uint32_t buckets_;
+  uint32_t left_;
+  uint32_t at_;
+  uint32_t step_;
+};
+
+/// One pass may find and unlink, or it may link. It may not mix the two, because a slot that is
+/// claimed but not yet written still shows its old key.
+struct Index {
+  /// A full table has 2.8 keys in a bucket. At 3.5, a miss costs 40% more.
+  static uint32_t buckets_for(size_t capacity) {
+    const auto is_prime = [](size_t n) {
+      for (size_t divisor = 2; divisor * divisor <= n; ++divisor) {
+        if (n % divisor == 0) return false;
+      }
+      return true;
+    };
+    size_t count = divide_up(capacity * 10, 28);
+    while (!is_prime(count)) ++count;
+    return static_cast<uint32_t>(count);
+  }
+
+  /// Returns kNoRow if the key is absent.
+  EMBERKV_SHARED RowNumber find(Key key) const {
+    for (Path path(key, bucket_count); !path.ended(); path.advance()) {
+      const Bucket bucket = peek_line(&buckets[path.bucket()]);
+      RowNumber row = kNoRow;
+      EMBERKV_UNROLL(5)
+      for (int slot = 0; slot < kSlots; ++slot) {
+        row = choose(bucket.occupied(slot),
+                     choose(bucket.keys[slot] == key, bucket.rows[slot], row), row);
+      }
+      if (row != kNoRow || !bucket.overflowed()) return row;
+    }
+    return kNoRow;
+  }
+
+  /// There are more slots than rows, so this always finds one.
+  EMBERKV_SHARED void link(Key key, RowNumber row) const {
+    for (Path path(key, bucket_count); !path.ended(); path.advance()) {
+      Bucket& bucket = buckets[path.bucket()];
+      uint32_t header = peek(&bucket.header);
+      while ((~header & Bucket::kOccupancy) != 0) {
+        const int slot = lowest_bit(~header);
+        header = atomic_or(&bucket.header, 1U << slot);
+        if ((header & (1U << slot)) == 0) {
+          bucket.keys[slot] = key;
+          bucket.rows[slot] = row;
+          return;
+        }
+      }
+      atomic_add(&bucket.header, Bucket::kOneOverflow);
+    }
+  }
+
+  /// The row must be linked. Going by its number stays right even if the key was stored twice.
+  EMBERKV_SHARED void unlink(Key key, RowNumber row) const {
+    for (Path path(key, bucket_count); !path.ended(); path.advance()) {
+      Bucket& bucket = buckets[path.bucket()];
+      const Bucket seen = peek_line(&bucket);
+      uint32_t slot_bit = 0;
+      EMBERKV_UNROLL(5)
+      for (int slot = 0; slot < kSlots; ++slot) {
+        slot_bit |= choose(seen.rows[slot] == row, 1U << slot, 0);
+      }
+      slot_bit &= seen.header;
+      atomic_subtract(&bucket.header, slot_bit != 0 ? slot_bit : Bucket::kOneOverflow);
+      if (slot_bit != 0) return;
+    }
+  }
+
+  Bucket* buckets;
+  uint32_t bucket_count;
+};
+
+}  // namespace emberkv::detail

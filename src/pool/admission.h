@@ -1,0 +1,192 @@
+// Gives a batch's new keys their rows.
+//
+// If the new keys outnumber the free rows by some *excess*, that many keys must end up outside the
+// table. The pool names candidates for eviction: the coldest row of each of `excess` columns or,
+// if that cannot work, every row. Of the candidates and the new keys together, the `excess` lowest
+// scores lose. A candidate that loses is a victim, and a new key that loses is refused; in a tie
+// the candidate loses. The new keys that remain take the free rows and then the victims', in order.
+//
+// Every list comes from a scan, so the result does not depend on how threads are scheduled.
+#pragma once
+
+#include "src/memory/arena.h"
+#include "src/pool/cut.h"
+#include "src/pool/pool.h"
+#include "src/pool/victims.h"
+
+namespace emberkv::detail {
+
+/// A batch that has been looked up. Each key that wants a row has the outcome kInserted, for now.
+struct Arrivals {
+  uint32_t size;
+  const Key* keys;
+  Uses uses;
+  RowNumber* rows;
+  Outcome* outcomes;
+};
+
+struct AdmissionScratch {
+  AdmissionScratch() = default;
+  AdmissionScratch(Arena& arena, size_t n)
+      : newcomers(arena.take<uint32_t>(n)),
+        candidates(arena.take<RowNumber>(n)),
+        candidate_scores(arena.take<Score>(n)),
+        victims(arena.take<RowNumber>(n)) {}
+
+  uint32_t* newcomers = nullptr;  // Positions.
+  RowNumber* candidates = nullptr;
+  Score* candidate_scores = nullptr;
+  RowNumber* victims = nullptr;
+};
+
+struct Verdict {
+  uint32_t hits = 0;  // Occurrences; the rest count keys.
+  uint32_t inserted = 0;
+  uint32_t evicted = 0;
+  uint32_t refused = 0;
+};
+
+/// `Exits` hears of each key that ends up outside, numbered from 0 with the victims first:
+/// evict(j, row) while the row is still the victim's, and refuse(j, position, score).
+template <class Team, class Exits>
+class Admission {
+ public:
+  EMBERKV_SHARED Admission(Team& team, const Pool& pool, const Arrivals& batch,
+                           const AdmissionScratch& scratch, const Exits& exits)
+      : team_(team), pool_(pool), batch_(batch), scratch_(scratch), exits_(exits) {}
+
+  /// Changes the batch's rows and outcomes and the pool's arrays. The counters are the caller's.
+  EMBERKV_SHARED Verdict run() {
+    list_newcomers();
+    const RowNumber* victims = nullptr;
+    if (verdict_.inserted > pool_.free_count()) {
+      const uint32_t excess = verdict_.inserted - pool_.free_count();
+      if (pool_.policy == Policy::kNoEviction) {
+        refuse_the_last(excess);
+      } else {
+        victims = make_room(excess);
+      }
+    }
+    if (verdict_.inserted > 0) seat_newcomers(victims);
+    return verdict_;
+  }
+
+ private:
+  /// Up to this capacity, looking at every row costs little, and eviction is exact.
+  static constexpr uint32_t kSmallTable = 4096;
+
+  EMBERKV_SHARED Score score_of(uint32_t position) const {
+    return pool_.score_after(0, batch_.uses, position);
+  }
+
+  EMBERKV_SHARED void refuse(uint32_t j, uint32_t position) const {
+    batch_.outcomes[position] = Outcome::kRefused;
+    exits_.refuse(verdict_.evicted + j, position, score_of(position));
+  }
+
+  /// The scan counts the hits on the side, in its high half.
+  EMBERKV_SHARED void list_newcomers() {
+    const uint64_t total = team_.scan(
+        batch_.size,
+        [&](size_t i) -> uint64_t {
+          const Outcome outcome = batch_.outcomes[i];
+          if (outcome == Outcome::kFound) return uint64_t{batch_.uses.count(i)} << 32;
+          return outcome == Outcome::kInserted ? 1 : 0;
+        },
+        [&](size_t i, uint64_t own, uint64_t before) {
+          if (own == 1)
+            scratch_.newcomers[static_cast<uint32_t>(before)] = static_cast<uint32_t>(i);
+        });
+    verdict_.hits = static_cast<uint32_t>(total >> 32);
+    verdict_.inserted = static_cast<uint32_t>(total);
+  }
+
+  EMBERKV_SHARED void refuse_the_last(uint32_t excess) {
+    verdict_.inserted -= excess;
+    verdict_.refused = excess;
+    team_.for_each(excess, [&](size_t j) {
+      refuse(static_cast<uint32_t>(j), scratch_.newcomers[verdict_.inserted + j]);
+    });
+  }
+
+  /// Returns the victims' rows.
+  EMBERKV_SHARED const RowNumber* make_room(uint32_t excess) {
+    const bool lru = pool_.policy == Policy::kLru;
+    if (!lru) mark_hits(true);
+    const bool sampled = sample_candidates(excess);
+    if (sampled && lru) {  // Every new key is hotter than every candidate.
+      verdict_.evicted = excess;
+      return scratch_.candidates;
+    }
+    pick_losers(excess, sampled);
+    if (!lru) mark_hits(false);
+    if (verdict_.refused > 0) list_newcomers();
+    return scratch_.victims;
+  }
+
+  EMBERKV_SHARED void mark_hits(bool marked) {
+    team_.for_each(batch_.size, [&](size_t i) {
+      if (batch_.outcomes[i] != Outcome::kFound) return;
+      uint32_t& holds = pool_.holds[batch_.rows[i]];
+      holds = marked ? holds | Pool::kMarked : holds & ~Pool::kMarked;
+    });
+  }
+
+  /// Fails if there are too few columns, or if one is wholly pinned or named by the batch.
+  EMBERKV_SHARED bool sample_candidates(uint32_t excess) {
+    const Strips strips(pool_);
+    if (pool_.capacity <= kSmallTable || excess > strips.columns()) return false;
+    const uint64_t empty_columns = team_.sum(excess, [&](size_t j) -> uint64_t {
+      const Candidate coldest = strips.coldest(static_cast<uint32_t>(j));
+      scratch_.candidates[j] = coldest.row;
+      scratch_.candidate_scores[j] = coldest.score;
+      return coldest.row == kNoRow ? 1 : 0;
+    });
+    return empty_columns == 0;
+  }
+
+  EMBERKV_SHARED void pick_losers(uint32_t excess, bool sampled) {
+    const Evictable evictable(pool_);
+    const size_t candidates = sampled ? excess : pool_.capacity;
+    const auto candidate = [&](size_t c) {
+      return sampled ? Rival{true, scratch_.candidate_scores[c]} : evictable(c);
+    };
+    const auto newcomer = [&](size_t j) { return Rival{true, score_of(scratch_.newcomers[j])}; };
+
+    Cut cut = find_cut(team_, candidates + verdict_.inserted, excess, [&](size_t i) {
+      return i < candidates ? candidate(i) : newcomer(i - candidates);
+    });
+    verdict_.evicted = apply_cut(team_, candidates, cut, candidate, [&](size_t c, uint32_t j) {
+      scratch_.victims[j] = sampled ? scratch_.candidates[c] : static_cast<RowNumber>(c);
+    });
+    if (verdict_.evicted == excess) return;
+    verdict_.refused = apply_cut(team_, verdict_.inserted, cut, newcomer,
+                                 [&](size_t n, uint32_t j) { refuse(j, scratch_.newcomers[n]); });
+  }
+
+  EMBERKV_SHARED void seat_newcomers(const RowNumber* victims) {
+    const uint32_t free_count = pool_.free_count();
+    team_.for_each(verdict_.inserted, [&](size_t j) {
+      const uint32_t position = scratch_.newcomers[j];
+      const RowNumber row = j < free_count ? pool_.next_free(j) : victims[j - free_count];
+      const Key key = batch_.keys[position];
+      if (j < free_count) {
+        pool_.holds[row] = 0;
+      } else {
+        exits_.evict(static_cast<uint32_t>(j - free_count), row);
+      }
+      pool_.keys[row] = key;
+      pool_.scores[row] = score_of(position);
+      batch_.rows[position] = row;
+    });
+  }
+
+  Team& team_;
+  const Pool& pool_;
+  const Arrivals& batch_;
+  const AdmissionScratch& scratch_;
+  const Exits& exits_;
+  Verdict verdict_;
+};
+
+}  // namespace emberkv::detail

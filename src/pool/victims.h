@@ -1,0 +1,78 @@
+// Which rows may be evicted, and a cheap way to find cold ones.
+#pragma once
+
+#include "src/pool/cut.h"
+#include "src/pool/pool.h"
+
+namespace emberkv::detail {
+
+/// Sees every row as a rival, eligible if it may be evicted.
+///
+/// Under kLru, a score equal to the clock shows that the running call named the key. Under other
+/// policies the call must mark those rows.
+class Evictable {
+ public:
+  EMBERKV_SHARED explicit Evictable(const Pool& pool)
+      : scores_(pool.scores),
+        holds_(may_hold(pool) ? pool.holds : nullptr),
+        hottest_(pool.policy == Policy::kLru ? pool.clock - 1 : ~Score{0}) {}
+
+  EMBERKV_SHARED Rival operator()(size_t row) const {
+    const Score score = scores_[row];
+    const bool held = holds_ != nullptr && holds_[row] != 0;
+    return {!held && score <= hottest_, score};
+  }
+
+ private:
+  /// A full LRU table without pins, the common case, is spared reading the holds.
+  EMBERKV_SHARED static bool may_hold(const Pool& pool) {
+    return pool.policy != Policy::kLru || pool.free_count() > 0 || pool.ever_pinned;
+  }
+
+  const Score* scores_;
+  const uint32_t* holds_;
+  Score hottest_;
+};
+
+struct Candidate {
+  RowNumber row;
+  Score score;
+};
+
+/// Cuts the row numbers into 32 strips, and turns each by an offset hashed from the clock. A
+/// *column* has one row of each strip. Columns share no row, so threads that each take the coldest
+/// of one never collide, and their reads of neighbouring columns coalesce.
+class Strips {
+ public:
+  static constexpr uint32_t kCount = 32;
+
+  EMBERKV_SHARED explicit Strips(const Pool& pool)
+      : evictable_(pool),
+        capacity_(pool.capacity),
+        columns_(static_cast<uint32_t>(divide_up(pool.capacity, kCount))),
+        seed_(mix_bits(pool.clock)) {}
+
+  EMBERKV_SHARED uint32_t columns() const { return columns_; }
+
+  /// The candidate's row is kNoRow if the column has nothing to evict.
+  EMBERKV_SHARED Candidate coldest(uint32_t column) const {
+    Candidate best{kNoRow, ~Score{0}};
+    EMBERKV_UNROLL(8)
+    for (uint32_t strip = 0; strip < kCount; ++strip) {
+      uint32_t turned = column + scale_hash(mix_bits(seed_ + strip), columns_);
+      if (turned >= columns_) turned -= columns_;
+      const RowNumber row = strip * columns_ + turned;
+      const Rival rival = evictable_(lesser(row, capacity_ - 1));  // The last strip may be short.
+      if (row < capacity_ && rival.eligible && rival.score <= best.score) best = {row, rival.score};
+    }
+    return best;
+  }
+
+ private:
+  Evictable evictable_;
+  uint32_t capacity_;
+  uint32_t columns_;
+  uint64_t seed_;
+};
+
+}  // namespace emberkv::detail
