@@ -1,0 +1,70 @@
+// The scratch of a call on a batch. All of it is taken before the call's first write, so that a
+// failed allocation cannot leave half a batch behind.
+#pragma once
+
+#include "src/batch/groups.h"
+#include "src/pool/admission.h"
+#include "src/table/calls.h"
+
+namespace emberkv::detail {
+
+struct ScratchNeeds {
+  /// Every call fits in what this takes.
+  static ScratchNeeds most(size_t n, size_t tree_bytes) {
+    return {n, true, true, true, true, true, tree_bytes};
+  }
+
+  size_t n;
+  bool writes;
+  bool groups;
+  bool admits;
+  bool hands_back;
+  bool selects;
+  size_t tree_bytes;
+};
+
+/// Numbers that one pass of a call leaves for another, or for the host.
+struct CallCounts {
+  uint64_t new_keys;
+  uint32_t handed_back;
+  uint32_t selected;
+};
+
+struct BatchScratch {
+  template <class Queue>
+  static BatchScratch lay_out(Arena& arena, const ScratchNeeds& needs) {
+    const size_t n = needs.n;
+    BatchScratch scratch;
+    scratch.counts = arena.take<CallCounts>(1);
+    if (needs.writes) {
+      scratch.rows = arena.take<RowNumber>(n);
+      scratch.outcomes = arena.take<Outcome>(n);
+    }
+    if (needs.groups) scratch.grouping = Grouping(arena, n);
+    if (needs.admits) scratch.admission = AdmissionScratch(arena, n);
+    if (needs.hands_back) scratch.exit_rows = arena.take<const std::byte*>(n);
+    if (needs.selects) {
+      scratch.flags = arena.take<uint8_t>(n);
+      scratch.selected = arena.take<uint32_t>(n);
+    }
+    if (needs.groups || needs.selects) {
+      scratch.temporary.bytes = needs.groups ? Queue::temporary_bytes(n) : Queue::select_bytes(n);
+      scratch.temporary.memory = arena.take<std::byte>(scratch.temporary.bytes);
+    }
+    scratch.tree = arena.take<std::byte>(needs.tree_bytes);
+    return scratch;
+  }
+
+  CallCounts* counts = nullptr;
+  RowNumber* rows = nullptr;    // By position, for leaders.
+  Outcome* outcomes = nullptr;  // By position; kAbsent for all but leaders.
+  Grouping grouping;
+  AdmissionScratch admission;
+  const std::byte** exit_rows = nullptr;
+  uint8_t* flags = nullptr;
+  uint32_t* selected = nullptr;
+  Temporary temporary;
+  std::byte* tree = nullptr;
+};
+
+}  // namespace emberkv::detail

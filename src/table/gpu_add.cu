@@ -1,0 +1,8 @@
+#include "src/backend/cuda/queue.cuh"
+#include "src/table/runs.h"
+
+namespace emberkv::detail {
+
+template void add_deltas(const CudaQueue&, const PlanRun&, const Deltas&, ElementType);
+
+}  // namespace emberkv::detail

@@ -1,0 +1,110 @@
+// Wraps a caller's functions as passes. This is compiled in the caller's code, through custom.h.
+#pragma once
+
+#include <string>
+
+#include "emberkv/errors.h"
+#include "src/backend/cpu/passes.h"
+#include "src/table/runs.h"
+#include "src/table/sweep.h"
+
+// One program may hold both compilers' versions of these templates, so their names must differ.
+#ifdef __CUDACC__
+#include "src/backend/cuda/passes.cuh"
+#define EMBERKV_COMPILER with_gpu
+#else
+#define EMBERKV_COMPILER without_gpu
+#endif
+
+namespace emberkv::detail {
+
+template <class Value, class Predicate>
+struct AskPredicate {
+  EMBERKV_SHARED bool operator()(const State& state, RowNumber row) const {
+    return predicate(state.pool.keys[row], state.pool.scores[row],
+                     reinterpret_cast<const Value*>(state.rows.address(row)));
+  }
+
+  Predicate predicate;
+};
+
+template <class Value, class Visit>
+struct VisitEntry {
+  EMBERKV_SHARED bool operator()(const State& state, RowNumber row) const {
+    visit(Key{state.pool.keys[row]}, Score{state.pool.scores[row]},
+          reinterpret_cast<Value*>(state.rows.address(row)));
+    return false;
+  }
+
+  Visit visit;
+};
+
+/// An update for the row mover, whose pieces are single elements.
+template <class Value, class Combine>
+struct FoldRun {
+  using Job = RunJob;
+  using Piece = Value;
+  static constexpr int kInFlight = 1;
+
+  EMBERKV_SHARED Value load(const Job& job, uint32_t column) const {
+    Value element = reinterpret_cast<const Value*>(job.to)[column];
+    for (uint32_t entry = job.begin; entry < job.end; ++entry) {
+      element = combine(element, deltas[groups.position(entry) * dim + column]);
+    }
+    return element;
+  }
+
+  EMBERKV_SHARED void store(const Job& job, uint32_t column, const Value& element) const {
+    reinterpret_cast<Value*>(job.to)[column] = element;
+  }
+
+  Combine combine;
+  const Value* deltas;
+  size_t dim;
+  Groups groups = {};
+};
+
+inline namespace EMBERKV_COMPILER {
+
+#ifdef __CUDACC__
+inline void require_compiler_for(const char* /*call*/, Device /*device*/) {}
+#else
+inline void require_compiler_for(const char* call, Device device) {
+  if (device == Device::kCpu) return;
+  throw InvalidArgument(std::string(call) +
+                        ": the table is on a GPU, so nvcc must compile the calling file");
+}
+#endif
+
+template <class Body>
+void with_passes(const Launch& launch, const Body& body) {
+#ifdef __CUDACC__
+  if (launch.device == Device::kGpu) return body(CudaPasses(launch.stream));
+#endif
+  body(CpuPasses(launch.threads));
+}
+
+// A hook refers to its last argument, which must outlive it.
+
+template <class Test>
+SweepHook sweep_hook(const char* call, Device device, const Test& test) {
+  require_compiler_for(call, device);
+  return [&test](const Launch& launch, const Sweep& sweep) {
+    with_passes(launch, [&](const auto& passes) { run_sweep(passes, sweep, test); });
+  };
+}
+
+template <class Fold>
+ScatterHook scatter_hook(const char* call, Device device, const Fold& fold) {
+  require_compiler_for(call, device);
+  return [&fold](const Launch& launch, const ScatterTargets& targets) {
+    Fold grouped = fold;
+    grouped.groups = targets.plan.groups;
+    with_passes(launch, [&](const auto& passes) {
+      passes.move_rows(targets.runs, static_cast<uint32_t>(fold.dim), targets.plan, grouped);
+    });
+  };
+}
+
+}  // namespace EMBERKV_COMPILER
+}  // namespace emberkv::detail

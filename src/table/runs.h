@@ -1,0 +1,30 @@
+// Aims each run of a batch at its key's row, for the calls that combine a key's occurrences.
+#pragma once
+
+#include "src/rows/add.h"
+#include "src/table/write.h"
+
+namespace emberkv::detail {
+
+/// Runs after the lookup and before admission, so it sees the keys that were already there.
+struct PlanRun : Write {
+  EMBERKV_SHARED RunJob operator()(size_t r) const {
+    const Run run = groups.run(r);
+    const RowNumber row = batch.rows[groups.leader(groups.position(run.begin))];
+    if (row == kNoRow) return {};
+    return {state->rows.address(row), run.begin, run.end};
+  }
+};
+
+/// What a ScatterHook is given.
+struct ScatterTargets {
+  Extent runs;
+  PlanRun plan;
+};
+
+template <class Queue>
+void add_deltas(const Queue& queue, const PlanRun& plan, const Deltas& deltas, ElementType type) {
+  add_rows(queue, plan.groups.runs(deltas.size), plan, deltas, type);
+}
+
+}  // namespace emberkv::detail

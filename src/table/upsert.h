@@ -1,0 +1,173 @@
+// The calls that use keys: inserting, assigning and adding. Their passes, in order:
+//
+//   UseResident   Probe; record the use of each key that is there, and move its row.
+//   (add_deltas)  For the calls that combine a key's occurrences.
+//   Settle        Give new keys rows, unlink the victims, and advance the clock.
+//   HandBack      Copy out the rows that leave, before they are overwritten.
+//   LinkNewKey    Link each new key and write its row.
+#pragma once
+
+#include "src/table/runs.h"
+#include "src/table/write.h"
+
+namespace emberkv::detail {
+
+struct UseResident : Write {
+  EMBERKV_SHARED CopyJob operator()(size_t position) const {
+    const bool wants_row = inserts && (accumulate == nullptr || !accumulate[position]);
+    RowNumber row = kNoRow;
+    if (!look_up(position, wants_row ? Outcome::kInserted : Outcome::kAbsent, row)) return {};
+    std::byte* in_table = state->rows.address(row);
+    const size_t offset = position * state->rows.row_bytes;
+    state->pool.record_use(row, batch.uses, position);
+    if (on_hit == OnHit::kAssign) return {in_table, in + offset};
+    if (on_hit == OnHit::kCopyOut) return {out + offset, in_table};
+    return {};
+  }
+
+  OnHit on_hit;
+  bool inserts;
+  const bool* accumulate;
+  const std::byte* in;
+  std::byte* out;
+};
+
+/// Hears from the pool of the keys that end up outside the table.
+struct Exits {
+  EMBERKV_SHARED void evict(uint32_t j, RowNumber row) const {
+    const Key key = state->pool.keys[row];
+    if (out.keys != nullptr) hand_back(j, key, state->pool.scores[row], state->rows.address(row));
+    state->index.unlink(key, row);
+  }
+
+  EMBERKV_SHARED void refuse(uint32_t j, uint32_t position, Score score) const {
+    if (out.keys == nullptr) return;
+    hand_back(j, batch_keys[position], score,
+              batch_rows + size_t{position} * state->rows.row_bytes);
+  }
+
+  EMBERKV_SHARED void hand_back(uint32_t j, Key key, Score score, const std::byte* row) const {
+    out.keys[j] = key;
+    if (out.scores != nullptr) out.scores[j] = score;
+    if (out.rows != nullptr) exit_rows[j] = row;
+  }
+
+  const State* state;
+  const Key* batch_keys;
+  const std::byte* batch_rows;
+  Entries<void> out;
+  const std::byte** exit_rows;
+};
+
+struct Settle : Write {
+  template <class Team>
+  EMBERKV_SHARED void operator()(Team& team) const {
+    Pool& pool = state->pool;
+    const Verdict verdict = Admission<Team, Exits>(team, pool, batch, scratch, exits).run();
+    const bool decays = pool.decay_is_due(batch.size);
+    if (decays) team.for_each(pool.capacity, [&](size_t row) { pool.scores[row] /= 2; });
+
+    team.finish([&] {
+      pool.size += verdict.inserted - verdict.evicted;
+      pool.uses_since_decay = decays ? 0 : pool.uses_since_decay + batch.size;
+      ++pool.clock;
+
+      Counters& counters = state->counters;
+      counters.hits += verdict.hits;
+      counters.misses += batch.size - verdict.hits;
+      counters.inserts += verdict.inserted;
+      counters.evictions += verdict.evicted;
+      counters.refusals += verdict.refused;
+
+      counts->handed_back = verdict.evicted + verdict.refused;
+      if (exits.out.count != nullptr) *exits.out.count = counts->handed_back;
+    });
+  }
+
+  AdmissionScratch scratch;
+  Exits exits;
+  CallCounts* counts;
+};
+
+struct HandBack : Exits {
+  EMBERKV_SHARED CopyJob operator()(size_t j) const {
+    return {static_cast<std::byte*>(out.rows) + j * state->rows.row_bytes, exit_rows[j]};
+  }
+};
+
+struct LinkNewKey : Write {
+  EMBERKV_SHARED CopyJob operator()(size_t position) const {
+    if (batch.outcomes[position] != Outcome::kInserted) return {};
+    const RowNumber row = batch.rows[position];
+    const CopyJob job{state->rows.address(row),
+                      in != nullptr ? in + position * state->rows.row_bytes : nullptr};
+    state->index.link(batch.keys[position], row);
+    return job;
+  }
+
+  const std::byte* in;
+};
+
+/// What the host knows of a table.
+struct Geometry {
+  size_t capacity;
+  size_t dim;
+  size_t row_bytes;
+  ElementType element_type;
+};
+
+template <class Queue>
+void use_batch(const Queue& queue, const Write& write, const Geometry& table,
+               const Request& request, const BatchScratch& scratch) {
+  const CallTraits call = traits_of(request.call);
+  const size_t n = request.batch.size;
+  const auto* in = static_cast<const std::byte*>(request.rows_in);
+  auto* out = static_cast<std::byte*>(request.rows_out);
+  const RowShape shape(table.row_bytes, in, out);
+
+  const UseResident use{write, call.on_hit, call.inserts(), request.accumulate, in, out};
+  if (call.on_hit == OnHit::kAssign) {
+    copy_rows<Direction::kIntoTable>(queue, n, shape, use);
+  } else if (call.on_hit == OnHit::kCopyOut) {
+    copy_rows<Direction::kOutOfTable>(queue, n, shape, use);
+  } else {
+    queue.for_each(n, use);
+  }
+
+  if (call.on_hit == OnHit::kAdd) {
+    const Deltas deltas{
+        write.batch.size,
+        in,
+        request.accumulate,
+        write.groups.positions,
+        write.groups.run_numbers,
+        scratch.tree,
+        shape.bytes,
+        static_cast<uint32_t>(Deltas::sum_row_bytes(table.element_type, table.dim))};
+    add_deltas(queue, PlanRun{write}, deltas, table.element_type);
+  } else if (call.on_hit == OnHit::kCallHook) {
+    (*request.scatter)(queue.launch(), ScatterTargets{write.groups.runs(n), PlanRun{write}});
+  }
+
+  const Exits exits{write.state, request.batch.keys, in, request.evicted, scratch.exit_rows};
+  queue.run_team(team_work(n, table.capacity),
+                 Settle{write, scratch.admission, exits, scratch.counts});
+  if (request.evicted.rows != nullptr) {
+    copy_rows<Direction::kOutOfTable>(queue, Extent(n, &scratch.counts->handed_back),
+                                      RowShape(table.row_bytes, in, request.evicted.rows),
+                                      HandBack{exits});
+  }
+  if (call.inserts()) copy_rows<Direction::kIntoTable>(queue, n, shape, LinkNewKey{write, in});
+}
+
+/// Counts the keys that an inserting call would add, for a table that may have to grow first.
+struct IsNewKey : Write {
+  EMBERKV_SHARED bool operator()(size_t position) const {
+    if (accumulate != nullptr && accumulate[position]) return false;
+    return groups.leader(position) == position && state->index.find(batch.keys[position]) == kNoRow;
+  }
+
+  const bool* accumulate;
+};
+
+}  // namespace emberkv::detail
