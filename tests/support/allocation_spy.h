@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstddef>
+
+namespace emberkv::testing {
+
+/// What this thread has asked of operator new, the C heap and CUDA, by whatever route. The linker
+/// sends those calls through allocation_spy.cc.
+struct Allocations {
+  std::size_t calls = 0;
+  std::size_t bytes = 0;
+};
+Allocations allocations_so_far();
+
+}  // namespace emberkv::testing
