@@ -1,0 +1,44 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("//bazel:cuda.bzl", "cuda_library")
+load("//bazel:defs.bzl", "COPTS", "if_cuda")
+
+cc_library(
+    name = "harness",
+    srcs = ["harness.cc"],
+    hdrs = [
+        "harness.h",
+        "workload.h",
+    ],
+    copts = COPTS,
+    deps = [
+        "//:emberkv",
+        "//src/backend",
+        "@libraries//:benchmark",
+    ],
+)
+
+cuda_library(
+    name = "gpu_cases",
+    srcs = glob(["*.cu"]),
+    hdrs = glob(["*.cuh"]),
+    defines = ["EMBERKV_GPU_CASES"],
+    deps = [
+        ":harness",
+        "//:custom",
+    ],
+)
+
+cc_binary(
+    name = "emberkv_benchmark",
+    srcs = [
+        "cpu_cases.cc",
+        "hit_rate_cases.cc",
+        "main.cc",
+    ],
+    copts = COPTS,
+    deps = [
+        ":harness",
+        "@libraries//:abseil",
+        "@libraries//:cli11",
+    ] + if_cuda([":gpu_cases"]),
+)

@@ -1,0 +1,145 @@
+#include <nvtx3/nvToolsExt.h>
+
+#include <algorithm>
+
+#include "benchmark/gpu_bench.cuh"
+#include "benchmark/harness.h"
+
+namespace emberkv::bench {
+
+using detail::check_cuda;
+
+namespace {
+
+struct MakeKey {
+  __device__ void operator()(size_t i) const { keys[i] = draw.key(i); }
+
+  Draw draw;
+  Key* keys;
+};
+
+struct Expected {
+  __device__ float element(size_t i) const {
+    return element_of(keys[i / dim], i % dim) + version + (raises != nullptr ? raises[i / dim] : 0);
+  }
+
+  const Key* keys;
+  size_t dim;
+  float version;
+  const float* raises;
+};
+
+struct MakeElement : Expected {
+  __device__ void operator()(size_t i) const { rows[i] = element(i); }
+
+  float* rows;
+};
+
+struct IsExpected : Expected {
+  __device__ bool operator()(size_t i) const { return rows[i] == element(i); }
+
+  const float* rows;
+};
+
+struct IsSet {
+  __device__ bool operator()(size_t i) const { return flags[i]; }
+
+  const bool* flags;
+};
+
+struct ReadWord {
+  __device__ bool operator()(size_t i) const {
+    const uint4 word = words[i];
+    return (word.x | word.y | word.z | word.w) != 0;
+  }
+
+  const uint4* words;
+};
+
+}  // namespace
+
+GpuBench::GpuBench(const Options& options, size_t batch)
+    : dim(options.dim), batch_size(batch), table(options) {}
+
+void GpuBench::fill_to(size_t total) {
+  while (inserted_ < total) {
+    const size_t n = std::min(batch_size, total - inserted_);
+    table.insert_or_assign(draw(Mix::kNew, n, 0), rows.get(), {}, stream);
+    inserted_ += n;
+  }
+}
+
+void GpuBench::set_load(Load load) {
+  if (load == Load::kHalf && load_ == Load::kFull) {
+    table.clear(stream);
+    inserted_ = 0;
+  }
+  load_ = load;
+  fill_to(load == Load::kHalf ? table.capacity() * 48 / 100 : 2 * table.capacity());
+}
+
+Batch GpuBench::draw(Mix mix, size_t n, float version) {
+  const size_t resident = load_ == Load::kHalf ? inserted_ : table.capacity() / 2;
+  return make_batch({mix, inserted_, resident, ++seed_}, n, version);
+}
+
+Batch GpuBench::draw_numbers(size_t first, size_t n) {
+  return make_batch({Mix::kNew, first, 0, 0}, n, 0);
+}
+
+Batch GpuBench::make_batch(const Draw& draw, size_t n, float version) {
+  draw_ = draw;
+  batch_ = {keys.get(), n, nullptr, draw.mix != Mix::kZipf};
+  passes.for_each(n, MakeKey{draw, keys.get()});
+  passes.for_each(n * dim, MakeElement{{keys.get(), dim, version, nullptr}, rows.get()});
+  return batch_;
+}
+
+void GpuBench::settle_new_keys() {
+  const size_t n = draw_.new_keys(batch_.size);
+  if (load_ == Load::kFull) {
+    inserted_ += n;
+  } else {
+    table.erase(draw_numbers(inserted_, n), nullptr, stream);
+  }
+}
+
+void GpuBench::restore_rows() {
+  table.insert_or_assign(make_batch(draw_, batch_.size, 0), rows.get(), {}, stream);
+}
+
+double GpuBench::time(const std::function<void()>& work) {
+  passes.count(kCacheEvictorWords, ReadWord{cache_evictor_.get()}, {tally_.get()});
+  check_cuda(cudaEventRecord(start_.get(), stream), "timing");
+  nvtxRangePushA("timed");
+  work();
+  nvtxRangePop();
+  check_cuda(cudaEventRecord(stop_.get(), stream), "timing");
+  wait();
+  float milliseconds = 0;
+  check_cuda(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()), "timing");
+  return milliseconds / 1e3;
+}
+
+void GpuBench::wait() const { check_cuda(cudaStreamSynchronize(stream), "waiting"); }
+
+void GpuBench::expect_rows(const Key* of_keys, const float* actual, size_t n, float version,
+                           const float* raises) {
+  require(count(n * dim, IsExpected{{of_keys, dim, version, raises}, actual}) == n * dim,
+          "each key's row");
+}
+
+void GpuBench::expect_stored(float version, const float* raises) {
+  detail::fill(passes, out_rows.get(), batch_.size * dim, -1.0F);
+  table.find(batch_, out_rows.get(), {}, stream);
+  expect_rows(keys.get(), out_rows.get(), batch_.size, version, raises);
+}
+
+size_t GpuBench::count_stored() {
+  table.contains(batch_, found.get(), stream);
+  return count_found();
+}
+
+size_t GpuBench::count_found() { return count(batch_.size, IsSet{found.get()}); }
+
+}  // namespace emberkv::bench
