@@ -24,8 +24,14 @@ int run(int argc, char** argv) {
       "Google Benchmark's flags work too, such as --benchmark_filter=REGEX,\n"
       "--benchmark_list_tests and --benchmark_out=FILE.json.");
 
-  benchmark::Initialize(&argc, argv, [] {});  // Takes its own flags out, and leaves --help.
+  app.allow_extras();
   CLI11_PARSE(app, argc, argv);
+  std::vector<std::string> extras = app.remaining();
+  argc = 1;
+  for (std::string& extra : extras) argv[argc++] = extra.data();
+  benchmark::Initialize(&argc, argv);
+  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
+
   for (const std::size_t dim : settings.dims) {
     if (settings.batch <= settings.capacity_at(dim) / 4) continue;
     std::cerr << "--batch " << settings.batch << " is more than a quarter of --capacity "
