@@ -14,9 +14,12 @@ inline constexpr uint32_t kBlockThreads = 128;
 inline constexpr uint32_t kBlockWarps = kBlockThreads / kWarpSize;
 
 // Grids are sized for Extent::expected, and stride in case there are more items.
+//
+// Asking for just one block on a multiprocessor frees the compiler from aiming at 32 registers,
+// which it would do by loading a bucket in two halves, one after the other.
 
 template <class Body>
-__global__ void __launch_bounds__(kBlockThreads) for_each_kernel(Extent extent, Body body) {
+__global__ void __launch_bounds__(kBlockThreads, 1) for_each_kernel(Extent extent, Body body) {
   const size_t n = extent.get();
   const size_t stride = size_t{gridDim.x} * kBlockThreads;
   for (size_t i = size_t{blockIdx.x} * kBlockThreads + threadIdx.x; i < n; i += stride) body(i);
@@ -30,7 +33,7 @@ __device__ inline void tally_block(Tally tally, bool passed, size_t items) {
 }
 
 template <class Test>
-__global__ void __launch_bounds__(kBlockThreads)
+__global__ void __launch_bounds__(kBlockThreads, 1)
     count_kernel(Extent extent, Test test, Tally tally) {
   const size_t n = extent.get();
   const size_t stride = size_t{gridDim.x} * kBlockThreads;
