@@ -14,6 +14,8 @@
 //                                      The indices of the flags that are set, in order.
 //   run_team(work, program)            program(team), below.
 //
+// A body, test or plan may have a member prefetch(i), which the CPU calls a little ahead of item i.
+//
 // A *team* runs passes whose sizes and order depend on data that only the device has seen, such as
 // how many keys are new. On a GPU every thread runs the whole program, so what lies between passes
 // must only compute; it may read from memory only what no pass of the program has written.

@@ -72,6 +72,14 @@ EMBERKV_SHARED inline int lowest_bit(uint32_t x) {
 #endif
 }
 
+/// Starts fetching a cache line that will be needed soon. A GPU hides the wait by other means.
+EMBERKV_SHARED inline void prefetch_line([[maybe_unused]] const void* address) {
+#ifndef __CUDA_ARCH__
+  __builtin_prefetch(address);
+  asm volatile("");  // GCC drops calls to a function that does nothing but prefetch.
+#endif
+}
+
 // Atomics are relaxed, because only the end of a pass orders anything. Each returns the old value.
 
 /// Reads a word that other threads of this pass may be changing. The value may be stale.

@@ -68,6 +68,10 @@ struct Index {
     return static_cast<uint32_t>(count);
   }
 
+  EMBERKV_SHARED void prefetch(Key key) const {
+    prefetch_line(&buckets[Path(key, bucket_count).bucket()]);
+  }
+
   /// Returns kNoRow if the key is absent.
   EMBERKV_SHARED RowNumber find(Key key) const {
     for (Path path(key, bucket_count); !path.ended(); path.advance()) {

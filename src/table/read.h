@@ -14,21 +14,20 @@ struct Locate {
   }
 
   EMBERKV_SHARED bool operator()(size_t position) const { return row_of(position) != kNoRow; }
+  void prefetch(size_t position) const { state->index.prefetch(keys[position]); }
 
   const State* state;
   const Key* keys;
   Reporter report;
 };
 
-struct Find {
+struct Find : Locate {
   EMBERKV_SHARED CopyJob operator()(size_t position) const {
-    const RowNumber row = locate.row_of(position);
+    const RowNumber row = row_of(position);
     if (row == kNoRow) return {};
-    const Rows& rows = locate.state->rows;
-    return {out + position * rows.row_bytes, rows.address(row)};
+    return {out + position * state->rows.row_bytes, state->rows.address(row)};
   }
 
-  Locate locate;
   std::byte* out;
 };
 

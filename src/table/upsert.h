@@ -25,6 +25,8 @@ struct UseResident : Write {
     return {};
   }
 
+  void prefetch(size_t position) const { state->index.prefetch(batch.keys[position]); }
+
   OnHit on_hit;
   bool inserts;
   const bool* accumulate;

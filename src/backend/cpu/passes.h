@@ -3,11 +3,26 @@
 
 #include <algorithm>
 #include <array>
+#include <type_traits>
 
 #include "src/backend/backend.h"
 #include "src/backend/cpu/thread_pool.h"
 
 namespace emberkv::detail {
+
+template <class Body, class = void>
+inline constexpr bool kPrefetches = false;
+template <class Body>
+inline constexpr bool kPrefetches<Body, std::void_t<decltype(&Body::prefetch)>> = true;
+
+template <class Body>
+auto run_item(const Body& body, size_t i, [[maybe_unused]] size_t end) {
+  if constexpr (kPrefetches<Body>) {
+    constexpr size_t kAhead = 16;
+    if (i + kAhead < end) body.prefetch(i + kAhead);
+  }
+  return body(i);
+}
 
 class CpuPasses {
  public:
@@ -18,7 +33,7 @@ class CpuPasses {
   template <class Body>
   void for_each(Extent extent, const Body& body) const {
     split(extent.get(), 0, [&](size_t, size_t begin, size_t end) {
-      for (size_t i = begin; i < end; ++i) body(i);
+      for (size_t i = begin; i < end; ++i) run_item(body, i, end);
     });
   }
 
@@ -26,7 +41,7 @@ class CpuPasses {
   void count(Extent extent, const Test& test, Tally tally) const {
     split(extent.get(), 0, [&](size_t, size_t begin, size_t end) {
       size_t passes = 0;
-      for (size_t i = begin; i < end; ++i) passes += test(i) ? 1 : 0;
+      for (size_t i = begin; i < end; ++i) passes += run_item(test, i, end) ? 1 : 0;
       tally.add(passes, end - begin);
     });
   }
@@ -42,7 +57,7 @@ class CpuPasses {
       for (size_t first = begin; first < end; first += jobs.size()) {
         size_t planned = 0;
         for (size_t i = first; i < std::min(end, first + jobs.size()); ++i) {
-          jobs[planned] = plan(i);
+          jobs[planned] = run_item(plan, i, end);
           if (jobs[planned].to != nullptr) ++planned;
         }
         for (size_t j = 0; j < planned; ++j) {
