@@ -51,7 +51,11 @@ class Tables {
 
   void drop() { bench_.reset(); }
 
-  GpuBench& fresh(size_t dim) { return bench_.emplace(options(dim), settings.batch); }
+  GpuBench& fresh(size_t dim) {
+    drop();
+    bench_ = std::make_unique<GpuBench>(options(dim), settings.batch);
+    return *bench_;
+  }
 
   GpuBench& at(size_t dim, Load load) {
     if (!bench_ || bench_->dim != dim) fresh(dim);
@@ -62,7 +66,7 @@ class Tables {
   const Settings settings;
 
  private:
-  std::optional<GpuBench> bench_;
+  std::unique_ptr<GpuBench> bench_;
 };
 
 /// Fills a table three times over, and counts what it keeps.

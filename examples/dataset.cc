@@ -35,7 +35,7 @@ Dataset::Dataset(const Ratings& ratings) {
   }
 
   // Files tend to be sorted by user, which would fill a batch with a few users' ratings.
-  std::mt19937_64 random;  // NOLINT(bugprone-random-generator-seed): runs should repeat.
+  std::mt19937_64 random;
   std::shuffle(kept.begin(), kept.end(), random);
 
   const auto count = static_cast<double>(kept.size());

@@ -33,7 +33,7 @@ std::vector<Profile> made_up_profiles(std::size_t count, std::mt19937_64& random
 }  // namespace
 
 Ratings made_up_ratings(std::size_t count) {
-  std::mt19937_64 random;  // NOLINT(bugprone-random-generator-seed): runs should repeat.
+  std::mt19937_64 random;
   const std::vector<Profile> users = made_up_profiles(count / kRatingsPerUser + 1, random);
   const std::vector<Profile> items = made_up_profiles(count / kRatingsPerItem + 1, random);
   std::normal_distribution<double> noise(0, 0.3);

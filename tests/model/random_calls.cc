@@ -47,7 +47,7 @@ class RandomCaller {
     digest_ = digest_ * 31 + std::hash<std::string_view>{}(bytes);
   }
 
-  const Listing<Model::Value>& noted(const Listing<Model::Value>& listing) {
+  Listing<Model::Value> noted(Listing<Model::Value> listing) {
     note(listing.keys);
     note(listing.rows);
     note(listing.scores);

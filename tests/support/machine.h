@@ -39,7 +39,7 @@ void copy_bytes(Device device, void* to, const void* from, std::size_t bytes);
 class Graph {
  public:
   Graph(const TestStream& stream, const std::function<void()>& enqueue);
-  ~Graph();
+  ~Graph();  // NOLINT(performance-trivially-destructible): only in a build without CUDA.
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
