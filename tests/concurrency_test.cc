@@ -150,6 +150,21 @@ TEST_F(Streams, AWriteWaitsForEarlierReadsOnMoreStreamsThanTheTableHasEvents) {
   EXPECT_THAT(seen.read(), Each(10));
 }
 
+TEST_F(Streams, AThreadThatWaitsForTheSizeHoldsUpNoOtherThreadsCalls) {
+  Scene scene;
+  auto& table = scene.driver.table;
+  TestStream blocked(Device::kGpu);
+  const TestStream other(Device::kGpu);
+  const std::size_t size = table.size();
+  blocked.block_until([&] { return scene.released.load(); });
+  std::thread waiter([&] { EXPECT_EQ(table.size(blocked.get()), size); });
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  table.assign(scene.one, scene.rows.data(), {}, other.get());
+  EXPECT_TRUE(blocked.busy());
+  scene.released = true;
+  waiter.join();
+}
+
 TEST_F(Streams, AStreamMayBeDestroyedBeforeTheTable) {
   Scene scene;
   scene.driver.table.assign(scene.one, scene.rows.data(), {}, TestStream(Device::kGpu).get());

@@ -173,5 +173,20 @@ TEST_P(Upsert, AFalsePromiseOfDistinctKeysLeavesTheBookkeepingSound) {
   EXPECT_THAT(driver.find({7}).outcomes, ElementsAre(kAbsent));
 }
 
+TEST_P(Upsert, AFalsePromiseAboutAMillionCopiesOfOneKeyDoesNotHang) {
+  constexpr std::size_t kCopies = 1 << 20;
+  Options growing = options(kCopies, 1);
+  growing.max_capacity = kCopies + 1;
+  Driver driver(growing);
+  for (int round = 0; round < 2; ++round) {  // The second gets its rows in falling order.
+    driver.call(Call::kInsertOrAssign, {Keys(kCopies, 7), {}, {}, true});
+    driver.table.reserve(kCopies + 1);
+    EXPECT_EQ(driver.find({7}).rows, rows_of({7}, 1));
+    driver.table.erase_if({});
+    EXPECT_THAT(driver.find({7}).outcomes, ElementsAre(kAbsent));
+  }
+  EXPECT_EQ(driver.table.size(), 0U);
+}
+
 }  // namespace
 }  // namespace emberkv::testing

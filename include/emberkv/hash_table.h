@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <type_traits>
+#include <utility>
 
 #include "emberkv/arguments.h"
 #include "emberkv/errors.h"
@@ -26,6 +27,14 @@ class HashTable {
   explicit HashTable(const Options& options)
       : core_(detail::TableCore::make(options,
                                       {sizeof(Value), alignof(Value), kElementType<Value>})) {}
+
+  /// For the library's other headers: a handle to a table that exists.
+  explicit HashTable(std::shared_ptr<detail::TableCore> core) : core_(std::move(core)) {}
+
+  HashTable(HashTable&&) noexcept = default;
+  HashTable& operator=(HashTable&&) noexcept = default;
+  HashTable(const HashTable&) = delete;
+  HashTable& operator=(const HashTable&) = delete;
 
   // Reading. These leave scores alone, and may overlap one another.
 
@@ -197,7 +206,7 @@ class HashTable {
     core_->run({call, batch, rows_in, rows_out, detail::untyped(results)}, context);
   }
 
-  std::unique_ptr<detail::TableCore> core_;
+  std::shared_ptr<detail::TableCore> core_;
 };
 
 }  // namespace emberkv

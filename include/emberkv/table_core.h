@@ -67,7 +67,9 @@ struct Selection {
 
 class TableCore {
  public:
-  static std::unique_ptr<TableCore> make(const Options& options, const Element& element);
+  /// Each row is followed by `state_bytes` that calls do not show, for an optimizer.
+  static std::unique_ptr<TableCore> make(const Options& options, const Element& element,
+                                         std::size_t state_bytes = 0);
   virtual ~TableCore() = default;
 
   virtual void run(const Request& request, const Context& context) = 0;

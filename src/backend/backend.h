@@ -8,11 +8,19 @@
 //                                      The row mover. plan(i) gives an Update::Job, which is
 //                                      skipped if its `to` is null. For each of a job's pieces it
 //                                      runs update.store(job, piece, update.load(job, piece)).
+//   work_on_rows(extent, pieces, plan, task)
+//                                      The same for work that sees a row whole: task(job, crew).
+//                                      Each of a crew's `size` members runs it, with its own
+//                                      `rank`; crew.sum(x) gives each of them the total of their
+//                                      floats. On a GPU, a crew gets up to Task::kRounds jobs at a
+//                                      time.
 //   sort(keys, positions, n, stability, temporary)
 //   scan(flags, sums, n, temporary)    Inclusive sums.
 //   select(flags, indices, count, n, temporary)
 //                                      The indices of the flags that are set, in order.
-//   run_team(work, program)            program(team), below.
+//   run_teams(jobs, work, program)     program(team, job) for each job, side by side if it can.
+//                                      `work` is about how many items a job's passes have.
+//   copy_and_wait(to, from, bytes)     Between the host and the device, after the passes so far.
 //
 // A body, test or plan may have a member prefetch(i), which the CPU calls a little ahead of item i.
 //
@@ -90,6 +98,29 @@ struct Fill {
 template <class Queue, class T>
 void fill(const Queue& queue, T* array, size_t n, T value) {
   queue.for_each(n, Fill<T>{array, value});
+}
+
+/// Waits for the passes so far, and copies a value to the host.
+template <class Queue, class T>
+T fetch(const Queue& queue, const T* value) {
+  T copy;
+  queue.copy_and_wait(&copy, value, sizeof(T));
+  return copy;
+}
+
+template <class Program>
+struct OnlyJob {
+  template <class Team>
+  EMBERKV_SHARED void operator()(Team& team, size_t /*job*/) const {
+    program(team);
+  }
+
+  Program program;
+};
+
+template <class Queue, class Program>
+void run_team(const Queue& queue, size_t work, const Program& program) {
+  queue.run_teams(1, work, OnlyJob<Program>{program});
 }
 
 }  // namespace emberkv::detail

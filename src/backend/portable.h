@@ -13,6 +13,9 @@
 #define EMBERKV_SHARED
 #endif
 
+/// Keeps a function that is seldom called from crowding the loop around it.
+#define EMBERKV_RARE __attribute__((noinline))
+
 #define EMBERKV_PRAGMA(text) _Pragma(#text)
 #ifdef __CUDA_ARCH__
 #define EMBERKV_UNROLL(n) EMBERKV_PRAGMA(unroll n)
@@ -24,6 +27,7 @@
 
 namespace emberkv::detail {
 
+using std::int64_t;
 using std::size_t;
 using std::uint32_t;
 using std::uint64_t;
@@ -40,6 +44,17 @@ EMBERKV_SHARED constexpr uint32_t choose(bool condition, uint32_t a, uint32_t b)
 }
 
 EMBERKV_SHARED constexpr size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
+
+/// The last i below `count` whose rising value_at(i) is at most `limit`; 0 if there is none.
+template <class T, class ValueAt>
+EMBERKV_SHARED uint32_t last_not_above(uint32_t count, T limit, const ValueAt& value_at) {
+  uint32_t low = 0;
+  for (uint32_t high = count; high - low > 1;) {
+    const uint32_t middle = low + (high - low) / 2;
+    (limit < value_at(middle) ? high : low) = middle;
+  }
+  return low;
+}
 
 /// Makes every bit of the result depend on every bit of `x`. The constants are MurmurHash3's.
 EMBERKV_SHARED constexpr uint64_t mix_bits(uint64_t x) {
@@ -91,7 +106,16 @@ EMBERKV_SHARED inline uint32_t peek(const uint32_t* word) {
 #endif
 }
 
-/// The same for a whole cache line, which a GPU fetches with four loads, all in flight at once.
+/// Writes a word that others may peek at.
+EMBERKV_SHARED inline void poke(uint32_t* word, uint32_t value) {
+#ifdef __CUDA_ARCH__
+  *word = value;
+#else
+  __atomic_store_n(word, value, __ATOMIC_RELAXED);
+#endif
+}
+
+/// Peeks at a whole cache line, which a GPU fetches with four loads, all in flight at once.
 template <class Line>
 EMBERKV_SHARED Line peek_line(const Line* line) {
   static_assert(sizeof(Line) == 64 && alignof(Line) == 64);

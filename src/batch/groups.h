@@ -18,10 +18,14 @@ struct Run {
 };
 
 /// With its arrays null, this describes a batch of distinct keys: each position is its own run.
-struct Groups {
-  EMBERKV_SHARED uint32_t leader(size_t position) const {
-    return leaders != nullptr ? leaders[position] : static_cast<uint32_t>(position);
-  }
+struct Runs {
+  Runs() = default;
+  Runs(Arena& arena, size_t n)
+      : sorted_keys(arena.take<uint64_t>(n)),
+        positions(arena.take<uint32_t>(n)),
+        run_numbers(arena.take<uint32_t>(n)),
+        starts(arena.take<uint32_t>(n + 1)) {}
+
   EMBERKV_SHARED uint32_t position(size_t entry) const {
     return positions != nullptr ? positions[entry] : static_cast<uint32_t>(entry);
   }
@@ -33,26 +37,44 @@ struct Groups {
     return {batch_size, run_numbers != nullptr ? &run_numbers[batch_size - 1] : nullptr};
   }
 
+  uint64_t* sorted_keys = nullptr;  // By entry, as are the next two.
+  uint32_t* positions = nullptr;
+  uint32_t* run_numbers = nullptr;  // From 1.
+  uint32_t* starts = nullptr;       // By run, and one more for the end.
+};
+
+struct Groups : Runs {
+  EMBERKV_SHARED uint32_t leader(size_t position) const {
+    return leaders != nullptr ? leaders[position] : static_cast<uint32_t>(position);
+  }
+
   uint32_t* leaders = nullptr;      // By position.
   uint32_t* occurrences = nullptr;  // By position, for leaders.
-  uint32_t* positions = nullptr;    // By entry.
-  uint32_t* run_numbers = nullptr;  // By entry, from 1.
-  uint32_t* starts = nullptr;       // By run, and one more for the end.
+};
+
+/// What to group. The arrays go by position, and only the keys are required.
+struct KeysToGroup {
+  const Key* keys;
+
+  /// A position for which this is set leads only if it is set for all its key's positions.
+  const bool* yields = nullptr;
+
+  /// Keeps apart equal keys of different tables. Each table's must be together, and the sort
+  /// stable.
+  const uint32_t* tables = nullptr;
 };
 
 /// The groups, and what is needed to find them.
 struct Grouping {
   Grouping() = default;
-  Grouping(Arena& arena, size_t n)
-      : groups{arena.take<uint32_t>(n), arena.take<uint32_t>(n), arena.take<uint32_t>(n),
-               arena.take<uint32_t>(n), arena.take<uint32_t>(n + 1)},
-        sorted_keys(arena.take<uint64_t>(n)),
+  Grouping(Arena& arena, size_t n) : Grouping(Runs(arena, n), arena, n) {}
+  Grouping(const Runs& runs, Arena& arena, size_t n)
+      : groups{runs, arena.take<uint32_t>(n), arena.take<uint32_t>(n)},
         heads(arena.take<uint8_t>(n)),
         best_claims(arena.take<uint32_t>(n)),
         size(static_cast<uint32_t>(n)) {}
 
   Groups groups;
-  uint64_t* sorted_keys = nullptr;
   uint8_t* heads = nullptr;         // By entry: whether it begins a run.
   uint32_t* best_claims = nullptr;  // By run.
   uint32_t size = 0;
@@ -65,7 +87,7 @@ inline constexpr uint32_t kInsists = 1U << 31;
 
 struct PairKeysWithPositions : Grouping {
   EMBERKV_SHARED void operator()(size_t i) const {
-    sorted_keys[i] = static_cast<uint64_t>(keys[i]);
+    groups.sorted_keys[i] = static_cast<uint64_t>(keys[i]);
     groups.positions[i] = static_cast<uint32_t>(i);
     best_claims[i] = 0;
   }
@@ -75,8 +97,14 @@ struct PairKeysWithPositions : Grouping {
 
 struct FlagHeads : Grouping {
   EMBERKV_SHARED void operator()(size_t entry) const {
-    heads[entry] = entry == 0 || sorted_keys[entry] != sorted_keys[entry - 1] ? 1 : 0;
+    const bool continues = entry > 0 &&
+                           groups.sorted_keys[entry] == groups.sorted_keys[entry - 1] &&
+                           (tables == nullptr ||
+                            tables[groups.positions[entry]] == tables[groups.positions[entry - 1]]);
+    heads[entry] = continues ? 0 : 1;
   }
+
+  const uint32_t* tables;
 };
 
 struct ClaimRuns : Grouping {
@@ -105,24 +133,23 @@ struct NameLeaders : Grouping {
     const uint32_t leader = best_claims[run] & ~kInsists;
     const uint32_t position = groups.positions[entry];
     groups.leaders[position] = leader;
-    if (position == leader)
-      groups.occurrences[leader] = groups.starts[run + 1] - groups.starts[run];
+    if (position != leader) return;
+    groups.occurrences[leader] = groups.starts[run + 1] - groups.starts[run];
   }
 };
 
 }  // namespace batch
 
-/// Fills in grouping.groups. A stable sort keeps each run in batch order, which sums need. A
-/// position whose `yields` is set (the array is optional) leads only if all its key's positions do.
+/// Fills in grouping.groups. A stable sort keeps each run in batch order, which sums need.
 template <class Queue>
-void group_keys(const Queue& queue, const Key* keys, const bool* yields, Stability stability,
+void group_keys(const Queue& queue, const KeysToGroup& batch, Stability stability,
                 const Grouping& grouping, Temporary temporary) {
   const size_t n = grouping.size;
-  queue.for_each(n, batch::PairKeysWithPositions{grouping, keys});
-  queue.sort(grouping.sorted_keys, grouping.groups.positions, n, stability, temporary);
-  queue.for_each(n, batch::FlagHeads{grouping});
+  queue.for_each(n, batch::PairKeysWithPositions{grouping, batch.keys});
+  queue.sort(grouping.groups.sorted_keys, grouping.groups.positions, n, stability, temporary);
+  queue.for_each(n, batch::FlagHeads{grouping, batch.tables});
   queue.scan(grouping.heads, grouping.groups.run_numbers, n, temporary);
-  queue.for_each(n, batch::ClaimRuns{grouping, yields});
+  queue.for_each(n, batch::ClaimRuns{grouping, batch.yields});
   queue.for_each(n, batch::NameLeaders{grouping});
 }
 

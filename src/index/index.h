@@ -30,26 +30,27 @@ struct alignas(64) Bucket {
 /// The buckets that a key may be in, in order. Their number is prime, so the path visits each once.
 class Path {
  public:
-  EMBERKV_SHARED Path(Key key, uint32_t buckets) : buckets_(buckets), left_(buckets) {
+  EMBERKV_SHARED Path(Key key, uint32_t buckets) : buckets_(buckets) {
     const uint64_t hash = mix_bits(static_cast<uint64_t>(key));
     at_ = scale_hash(hash, buckets);
-    step_ = 1 + scale_hash(hash << 32, buckets - 1);
+    stride_ = 1 + scale_hash(hash << 32, buckets - 1);
   }
 
   EMBERKV_SHARED uint32_t bucket() const { return at_; }
-  EMBERKV_SHARED bool ended() const { return left_ == 0; }
+  EMBERKV_SHARED bool ended() const { return steps_ == buckets_; }
+  EMBERKV_SHARED uint32_t steps() const { return steps_; }
 
   EMBERKV_SHARED void advance() {
-    at_ += step_;
+    at_ += stride_;
     if (at_ >= buckets_) at_ -= buckets_;
-    --left_;
+    ++steps_;
   }
 
  private:
   uint32_t buckets_;
-  uint32_t left_;
+  uint32_t steps_ = 0;
   uint32_t at_;
-  uint32_t step_;
+  uint32_t stride_;
 };
 
 /// One pass may find and unlink, or it may link. It may not mix the two, because a slot that is
@@ -87,25 +88,32 @@ struct Index {
     return kNoRow;
   }
 
-  /// There are more slots than rows, so this always finds one.
-  EMBERKV_SHARED void link(Key key, RowNumber row) const {
+  /// There are more slots than rows, so there is always room.
+  ///
+  /// After a false promise of distinct keys, a million copies of one key would queue along one path
+  /// and take quadratic time. So a copy that has come far stays unlinked once it meets a row that
+  /// has_same_key and comes first in a shuffled order. The very first of them always gets linked.
+  template <class HasSameKey>
+  EMBERKV_SHARED void link(Key key, RowNumber row, const HasSameKey& has_same_key) const {
+    constexpr uint32_t kFar = 32;
     for (Path path(key, bucket_count); !path.ended(); path.advance()) {
       Bucket& bucket = buckets[path.bucket()];
       uint32_t header = peek(&bucket.header);
       while ((~header & Bucket::kOccupancy) != 0) {
         const int slot = lowest_bit(~header);
         header = atomic_or(&bucket.header, 1U << slot);
-        if ((header & (1U << slot)) == 0) {
-          bucket.keys[slot] = key;
-          bucket.rows[slot] = row;
-          return;
-        }
+        if ((header & (1U << slot)) != 0) continue;
+        bucket.keys[slot] = key;
+        poke(&bucket.rows[slot], row);
+        return change_overflows(key, path.steps(), Bucket::kOneOverflow);
       }
-      atomic_add(&bucket.header, Bucket::kOneOverflow);
+      if (path.steps() < kFar) continue;
+      const RowNumber other = peek(&bucket.rows[kSlots - 1]);
+      if (mix_bits(other) < mix_bits(row) && has_same_key(other)) return;
     }
   }
 
-  /// The row must be linked. Going by its number stays right even if the key was stored twice.
+  /// Going by the row's number stays right even if the key was stored twice.
   EMBERKV_SHARED void unlink(Key key, RowNumber row) const {
     for (Path path(key, bucket_count); !path.ended(); path.advance()) {
       Bucket& bucket = buckets[path.bucket()];
@@ -116,8 +124,17 @@ struct Index {
         slot_bit |= choose(seen.rows[slot] == row, 1U << slot, 0);
       }
       slot_bit &= seen.header;
-      atomic_subtract(&bucket.header, slot_bit != 0 ? slot_bit : Bucket::kOneOverflow);
-      if (slot_bit != 0) return;
+      if (slot_bit != 0) {
+        atomic_subtract(&bucket.header, slot_bit);
+        return change_overflows(key, path.steps(), 0U - Bucket::kOneOverflow);
+      }
+      if (!seen.overflowed()) return;
+    }
+  }
+
+  EMBERKV_SHARED void change_overflows(Key key, uint32_t steps, uint32_t change) const {
+    for (Path path(key, bucket_count); path.steps() < steps; path.advance()) {
+      atomic_add(&buckets[path.bucket()].header, change);
     }
   }
 

@@ -33,6 +33,16 @@ struct AdmissionScratch {
         candidate_scores(arena.take<Score>(n)),
         victims(arena.take<RowNumber>(n)) {}
 
+  /// The share of a batch that begins at `first`.
+  EMBERKV_SHARED AdmissionScratch from(size_t first) const {
+    AdmissionScratch share = *this;
+    share.newcomers += first;
+    share.candidates += first;
+    share.candidate_scores += first;
+    share.victims += first;
+    return share;
+  }
+
   uint32_t* newcomers = nullptr;  // Positions.
   RowNumber* candidates = nullptr;
   Score* candidate_scores = nullptr;
@@ -94,8 +104,8 @@ class Admission {
           return outcome == Outcome::kInserted ? 1 : 0;
         },
         [&](size_t i, uint64_t own, uint64_t before) {
-          if (own == 1)
-            scratch_.newcomers[static_cast<uint32_t>(before)] = static_cast<uint32_t>(i);
+          if (own != 1) return;
+          scratch_.newcomers[static_cast<uint32_t>(before)] = static_cast<uint32_t>(i);
         });
     verdict_.hits = static_cast<uint32_t>(total >> 32);
     verdict_.inserted = static_cast<uint32_t>(total);

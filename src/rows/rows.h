@@ -12,29 +12,36 @@ struct Chunk {
   RowNumber first_row;
 };
 
-struct Rows {
+/// A row may be followed by *state*: bytes that calls on the table do not show, and that are zero
+/// for a new key. Optimizers keep theirs there, so that it goes wherever the row goes.
+struct RowLayout {
+  RowLayout() = default;
+  RowLayout(size_t row, size_t state)
+      : row_bytes(static_cast<uint32_t>(row)),
+        state_bytes(static_cast<uint32_t>(state)),
+        state_offset(static_cast<uint32_t>(divide_up(row, 16) * 16)),
+        stride(state == 0 ? row_bytes
+                          : static_cast<uint32_t>(divide_up(state_offset + state, 32) * 32)) {}
+
+  uint32_t row_bytes;
+  uint32_t state_bytes;
+  uint32_t state_offset;
+  uint32_t stride;
+};
+
+struct Rows : RowLayout {
   EMBERKV_SHARED std::byte* address(RowNumber row) const {
     const Chunk chunk = row >= newest.first_row ? newest : older_chunk_of(row);
-    return chunk.memory + size_t{row - chunk.first_row} * row_bytes;
+    return chunk.memory + size_t{row - chunk.first_row} * stride;
   }
 
   EMBERKV_SHARED Chunk older_chunk_of(RowNumber row) const {
-    uint32_t low = 0;
-    for (uint32_t high = older_count; high - low > 1;) {
-      const uint32_t middle = (low + high) / 2;
-      if (row < older[middle].first_row) {
-        high = middle;
-      } else {
-        low = middle;
-      }
-    }
-    return older[low];
+    return older[last_not_above(older_count, row, [&](uint32_t c) { return older[c].first_row; })];
   }
 
   Chunk newest;
   Chunk* older;  // In order.
   uint32_t older_count;
-  uint32_t row_bytes;
 };
 
 }  // namespace emberkv::detail

@@ -6,8 +6,20 @@ package(default_visibility = ["//visibility:private"])
 
 cc_library(
     name = "passes",
-    hdrs = glob(["*.h"], exclude = ["checks.h", "hooks.h"]),
-    deps = ["//src/batch", "//src/index", "//src/memory", "//src/pool", "//src/rows"],
+    hdrs = glob(
+        ["*.h"],
+        exclude = [
+            "checks.h",
+            "hooks.h",
+        ],
+    ),
+    deps = [
+        "//src/batch",
+        "//src/index",
+        "//src/memory",
+        "//src/pool",
+        "//src/rows",
+    ],
 )
 
 cc_library(
@@ -15,6 +27,7 @@ cc_library(
     srcs = ["checks.cc"],
     hdrs = ["checks.h"],
     copts = COPTS,
+    visibility = ["//src/embedding:__pkg__"],
     deps = [":passes"],
 )
 
@@ -22,19 +35,40 @@ cc_library(
     name = "hooks",
     hdrs = ["hooks.h"],
     visibility = ["//include:__pkg__"],
-    deps = [":passes", "//src/backend/cpu"] + if_cuda(["//src/backend/cuda:passes"]),
+    deps = [
+        ":passes",
+        "//src/backend/cpu",
+    ] + if_cuda(["//src/backend/cuda:passes"]),
 )
 
 cuda_library(
     name = "gpu_table",
-    srcs = ["gpu_add.cu", "gpu_table.cu"],
-    deps = [":checks", ":passes", "//src/backend/cuda"],
+    srcs = [
+        "gpu_add.cu",
+        "gpu_table.cu",
+    ],
+    deps = [
+        ":checks",
+        ":passes",
+        "//src/backend/cuda",
+    ],
 )
 
 cc_library(
     name = "table",
-    srcs = ["cpu_table.cc", "make_table.cc"] + if_cuda([], ["no_gpu_table.cc"]),
+    srcs = [
+        "cpu_table.cc",
+        "make_table.cc",
+    ] + if_cuda(
+        [],
+        ["no_gpu_table.cc"],
+    ),
     copts = COPTS,
     visibility = ["//:__pkg__"],
-    deps = [":checks", ":passes", "//src/backend/cpu", "//src/backend/cuda:gpu"] + if_cuda([":gpu_table"]),
+    deps = [
+        ":checks",
+        ":passes",
+        "//src/backend/cpu",
+        "//src/backend/cuda:gpu",
+    ] + if_cuda([":gpu_table"]),
 )

@@ -15,8 +15,16 @@ Options checked_options(Options options, const Element& element);
 /// Checks the arguments of one call. Each failure is an InvalidArgument that begins with its name.
 class Checks {
  public:
+  enum class Role { kInput, kOutput };
+  enum class Need { kOptional, kRequired };
+
   Checks(const char* call, const Options& options, const Element& element)
       : call_(call), options_(options), element_(element) {}
+
+  const char* call() const { return call_; }
+
+  /// Fresh checks for one part of the call. The name must outlive them.
+  Checks renamed(const char* name) const { return {name, options_, element_}; }
 
   [[noreturn]] void fail(const std::string& cause) const;
 
@@ -27,6 +35,12 @@ class Checks {
   void count(std::size_t* count, bool required);
   void filter(const Filter& filter) const;
   void workspace(const Workspace& workspace, std::size_t n, std::size_t needed);
+
+  template <class T>
+  void array(const char* name, const T* array, std::size_t n, Role role, Need need) {
+    buffer({name, static_cast<const void*>(array), n * sizeof(T), role}, alignof(T),
+           need);  // NOLINT(*-sizeof-expression)
+  }
 
   /// Finishes the checks, on all the buffers seen so far.
   template <class Backend>
@@ -40,9 +54,6 @@ class Checks {
   }
 
  private:
-  enum class Role { kInput, kOutput };
-  enum class Need { kOptional, kRequired };
-
   struct Seen {
     const char* name;
     const void* begin;
@@ -55,11 +66,6 @@ class Checks {
   void results(const Results<void>& results, std::size_t n);
   void scores(const Request& request);
   void no_overlaps() const;
-
-  template <class T>
-  void array(const char* name, const T* array, std::size_t n, Role role, Need need) {
-    buffer({name, array, n * sizeof(T), role}, alignof(T), need);  // NOLINT(*-sizeof-expression)
-  }
 
   const char* call_;
   const Options& options_;

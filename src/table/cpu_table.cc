@@ -4,8 +4,9 @@
 
 namespace emberkv::detail {
 
-std::unique_ptr<TableCore> make_cpu_table(const Options& options, const Element& element) {
-  return std::make_unique<Table<CpuBackend>>(options, element);
+std::unique_ptr<TableCore> make_cpu_table(const Options& options, const Element& element,
+                                          std::size_t state_bytes) {
+  return std::make_unique<Table<CpuBackend>>(options, element, state_bytes);
 }
 
 }  // namespace emberkv::detail

@@ -5,11 +5,13 @@
 namespace emberkv::detail {
 
 // In gpu_add.cu, so that the two halves compile at the same time.
-extern template void add_deltas(const CudaQueue&, const PlanRun&, const Deltas&, ElementType);
+extern template void add_deltas(const CudaQueue&, const PlanRun&, const Deltas&, const SumTree&,
+                                ElementType);
 
-std::unique_ptr<TableCore> make_gpu_table(const Options& options, const Element& element) {
+std::unique_ptr<TableCore> make_gpu_table(const Options& options, const Element& element,
+                                          std::size_t state_bytes) {
   const CurrentGpu gpu(options.gpu);
-  return std::make_unique<Table<CudaBackend>>(options, element);
+  return std::make_unique<Table<CudaBackend>>(options, element, state_bytes);
 }
 
 }  // namespace emberkv::detail

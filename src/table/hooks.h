@@ -31,8 +31,9 @@ struct AskPredicate {
 template <class Value, class Visit>
 struct VisitEntry {
   EMBERKV_SHARED bool operator()(const State& state, RowNumber row) const {
-    visit(Key{state.pool.keys[row]}, Score{state.pool.scores[row]},
-          reinterpret_cast<Value*>(state.rows.address(row)));
+    const Key key = state.pool.keys[row];
+    const Score score = state.pool.scores[row];
+    visit(key, score, reinterpret_cast<Value*>(state.rows.address(row)));
     return false;
   }
 

@@ -7,9 +7,11 @@
 
 namespace emberkv::detail {
 
-std::unique_ptr<TableCore> make_cpu_table(const Options& options, const Element& element);
+std::unique_ptr<TableCore> make_cpu_table(const Options& options, const Element& element,
+                                          std::size_t state_bytes);
 
 /// options.gpu names a GPU that exists.
-std::unique_ptr<TableCore> make_gpu_table(const Options& options, const Element& element);
+std::unique_ptr<TableCore> make_gpu_table(const Options& options, const Element& element,
+                                          std::size_t state_bytes);
 
 }  // namespace emberkv::detail

@@ -4,7 +4,8 @@
 
 namespace emberkv::detail {
 
-std::unique_ptr<TableCore> make_gpu_table(const Options& /*options*/, const Element& /*element*/) {
+std::unique_ptr<TableCore> make_gpu_table(const Options& /*options*/, const Element& /*element*/,
+                                          std::size_t /*state_bytes*/) {
   throw DeviceError("EmberKV was built without a CUDA toolkit");
 }
 

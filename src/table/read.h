@@ -1,4 +1,4 @@
-// find and contains: one pass, which probes, reports and moves the rows.
+// The calls that only read. find and contains are one pass, which probes, reports and moves rows.
 #pragma once
 
 #include "src/rows/copy.h"
@@ -21,14 +21,33 @@ struct Locate {
   Reporter report;
 };
 
-struct Find : Locate {
+struct Find {
   EMBERKV_SHARED CopyJob operator()(size_t position) const {
-    const RowNumber row = row_of(position);
+    const RowNumber row = locate.row_of(position);
     if (row == kNoRow) return {};
-    return {out + position * state->rows.row_bytes, state->rows.address(row)};
+    const Rows& rows = locate.state->rows;
+    const std::byte* in_table = rows.address(row);
+    prefetch_line(in_table);
+    prefetch_line(in_table + rows.row_bytes - 1);
+    return {out + position * rows.row_bytes, in_table};
   }
 
+  void prefetch(size_t position) const { locate.prefetch(position); }
+
+  Locate locate;
   std::byte* out;
+};
+
+struct TakeCensus {
+  /// Other reads may be counting at the same time.
+  EMBERKV_SHARED void operator()(size_t /*once*/) const {
+    Counters& now = state->counters;
+    state->census = {state->pool.size,
+                     {atomic_add(&now.hits, 0), atomic_add(&now.misses, 0), now.inserts,
+                      now.evictions, now.refusals}};
+  }
+
+  State* state;
 };
 
 template <class Queue>

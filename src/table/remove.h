@@ -51,7 +51,7 @@ struct FreeNamed : Write {
 template <class Queue>
 void erase_batch(const Queue& queue, const Write& write) {
   queue.for_each(write.batch.size, UnlinkNamed{write});
-  queue.run_team(write.batch.size, FreeNamed{write});
+  run_team(queue, write.batch.size, FreeNamed{write});
 }
 
 struct RemoveMarked {

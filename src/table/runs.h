@@ -23,8 +23,9 @@ struct ScatterTargets {
 };
 
 template <class Queue>
-void add_deltas(const Queue& queue, const PlanRun& plan, const Deltas& deltas, ElementType type) {
-  add_rows(queue, plan.groups.runs(deltas.size), plan, deltas, type);
+void add_deltas(const Queue& queue, const PlanRun& plan, const Deltas& deltas, const SumTree& tree,
+                ElementType type) {
+  add_rows(queue, plan.groups.runs(tree.size), plan, deltas, tree, type);
 }
 
 }  // namespace emberkv::detail

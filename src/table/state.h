@@ -14,6 +14,12 @@ struct Counters {
   uint64_t refusals;
 };
 
+/// What statistics() reads, copied at its turn.
+struct Census {
+  uint32_t size;
+  Counters counters;
+};
+
 /// The root of a table, in the table's own memory. Passes reach everything through it, and its
 /// address never changes, so a captured graph or a DeviceView stays valid when the table grows.
 struct State {
@@ -25,6 +31,13 @@ struct State {
   uint32_t just_freed;
 
   alignas(128) Counters counters;  // Atomics hit these, so they keep off the lines above.
+  Census census;
 };
+
+/// The pool already lists the row under its key, and does not change during the pass.
+EMBERKV_SHARED inline void link_row(const Index& index, const Pool& pool, Key key, RowNumber row) {
+  index.link(key, row,
+             [&](RowNumber other) { return pool.in_use(other) && pool.keys[other] == key; });
+}
 
 }  // namespace emberkv::detail

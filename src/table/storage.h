@@ -49,7 +49,7 @@ struct CarryOver : Growth {
     pool.free_rows[row] = old.free_rows[row];
     if (!old.in_use(row)) return;
     pool.keys[row] = old.keys[row];
-    index.link(old.keys[row], row);
+    link_row(index, old, old.keys[row], row);
   }
 };
 
@@ -73,15 +73,15 @@ struct Install : Growth {
 
 struct Begin {
   EMBERKV_SHARED void operator()(size_t /*once*/) const {
-    memset(state, 0, sizeof(State));
-    state->rows.row_bytes = row_bytes;
+    memset(static_cast<void*>(state), 0, sizeof(State));
+    static_cast<RowLayout&>(state->rows) = layout;
     state->pool.policy = policy;
     state->pool.half_life = half_life;
     state->pool.clock = 1;
   }
 
   State* state;
-  uint32_t row_bytes;
+  RowLayout layout;
   Policy policy;
   uint64_t half_life;
 };
@@ -90,7 +90,7 @@ struct Begin {
 
 class Storage {
  public:
-  Storage(MemorySource& source, size_t row_bytes) : source_(&source), row_bytes_(row_bytes) {}
+  Storage(MemorySource& source, const RowLayout& layout) : source_(&source), layout_(layout) {}
 
   State* state() const { return reinterpret_cast<State*>(root_.data()); }
   size_t capacity() const { return capacity_; }
@@ -103,8 +103,7 @@ class Storage {
 
   template <class Queue>
   void begin(const Queue& queue, Stream stream, const Options& options) {
-    queue.for_each(1, storage::Begin{state(), static_cast<uint32_t>(row_bytes_), options.policy,
-                                     options.lfu_half_life});
+    queue.for_each(1, storage::Begin{state(), layout_, options.policy, options.lfu_half_life});
     grow(queue, stream, options.capacity);
   }
 
@@ -125,7 +124,7 @@ class Storage {
     };
 
     chunks_.reserve(chunks_.size() + 1);
-    Buffer chunk(*source_, (capacity - capacity_) * row_bytes_, stream, "rows");
+    Buffer chunk(*source_, (capacity - capacity_) * layout_.stride, stream, "rows");
     Buffer arrays(*source_, measure(lay_out), stream, "the index and the pool");
     Arena arena(arrays.data());
     lay_out(arena);
@@ -158,7 +157,7 @@ class Storage {
 
  private:
   MemorySource* source_;
-  size_t row_bytes_;
+  RowLayout layout_;
   size_t capacity_ = 0;
   size_t bucket_count_ = 0;
   Buffer root_;

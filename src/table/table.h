@@ -1,52 +1,31 @@
-// The table, written once for both backends. Every call checks its arguments, takes its turn, takes
-// its scratch, and only then runs the passes that change things.
+// The table's calls, written once for both backends. Every call checks its arguments, takes its
+// turn, takes its scratch, and only then runs the passes that change things.
 #pragma once
 
 #include <algorithm>
+#include <mutex>
 
-#include "emberkv/table_core.h"
-#include "src/memory/scratch.h"
-#include "src/table/checks.h"
 #include "src/table/export.h"
 #include "src/table/pins.h"
 #include "src/table/read.h"
 #include "src/table/remove.h"
-#include "src/table/storage.h"
 #include "src/table/sweep.h"
-#include "src/table/table_lock.h"
+#include "src/table/table_base.h"
 #include "src/table/upsert.h"
 
 namespace emberkv::detail {
 
 template <class Backend>
-class Table final : public TableCore {
+class Table final : public TableBase<Backend> {
+  using Base = TableBase<Backend>;
   using Queue = typename Backend::Queue;
-  using Aside = typename Backend::Aside;
+  using Base::backend_, Base::element_, Base::layout_, Base::memory_, Base::options_,
+      Base::storage_;
+  using typename Base::Entry;
+  using typename Base::Turn;
 
  public:
-  /// The options have been checked.
-  Table(const Options& options, const Element& element)
-      : options_(options),
-        element_(element),
-        row_bytes_(options.dim * element.bytes),
-        backend_(options),
-        memory_{options.allocator, Backend::kMemory},
-        storage_(memory_, row_bytes_),
-        scratch_(memory_) {
-    const typename Backend::Scope scope(backend_, "HashTable");
-    const Aside aside(backend_);
-    backend_.set_team_memory(storage_.allocate_root(backend_.team_bytes(), aside.stream()));
-    storage_.begin(Turn(*this, aside.stream(), Access::kWrite).queue(), aside.stream(), options);
-    aside.wait();
-  }
-
-  ~Table() override {
-    const Aside aside(backend_);
-    backend_.wait_for_calls();
-    scratch_.release(aside.stream());
-    storage_.release(aside.stream());
-    aside.try_to_wait();
-  }
+  using Base::Base, Base::state;
 
   void run(const Request& request, const Context& context) override {
     const CallTraits call = traits_of(request.call);
@@ -63,16 +42,14 @@ class Table final : public TableCore {
       zero(turn, request.results.missed.count);
       return;
     }
-    if (call.inserts() && can_grow()) {
-      entry.outside_capture(turn, "a table that may still grow: reserve(max_capacity()) first");
-    }
+    if (call.inserts()) this->check_may_insert(entry, turn);
     if (call.kind != Kind::kRead && request.batch.distinct && options_.check_distinct) {
       entry.outside_capture(turn, "options.check_distinct, which waits");
     }
 
     const BatchScratch scratch = take_scratch(turn, needs, context.workspace);
     if (call.kind == Kind::kRead) {
-      read_batch(turn.queue(), state(), row_bytes_, request, scratch);
+      read_batch(turn.queue(), state(), layout_.row_bytes, request, scratch);
     } else {
       write_batch(entry, turn, request, scratch);
     }
@@ -102,7 +79,7 @@ class Table final : public TableCore {
     select(turn, sweep, selection);
     uint32_t* count = &scratch.counts->selected;
     turn.queue().select(scratch.flags, scratch.selected, count, needs.n, scratch.temporary);
-    export_entries(turn.queue(), state(), row_bytes_,
+    export_entries(turn.queue(), state(), layout_.row_bytes,
                    SelectedRows{page.first, scratch.selected, count}, needs.n, out);
   }
 
@@ -148,8 +125,8 @@ class Table final : public TableCore {
     entry.buffers(backend_);
     const Turn turn(*this, stream, Access::kWrite);
     if (n == 0) return zero(turn, out.count);
-    turn.queue().run_team(storage_.capacity(), RemoveColdest{state(), static_cast<uint32_t>(n)});
-    export_entries(turn.queue(), state(), row_bytes_, FreedRows{}, n, out);
+    run_team(turn.queue(), storage_.capacity(), RemoveColdest{state(), static_cast<uint32_t>(n)});
+    export_entries(turn.queue(), state(), layout_.row_bytes, FreedRows{}, n, out);
   }
 
   void clear(Stream stream) override {
@@ -176,20 +153,27 @@ class Table final : public TableCore {
 
   Statistics statistics(Stream stream) override {
     const Entry entry(*this, "size or statistics");
-    const Turn turn(*this, stream, Access::kRead);
-    entry.outside_capture(turn, "a call that waits");
-    const State copy = turn.queue().fetch(state());
-    const Counters& counts = copy.counters;
-    Statistics statistics{copy.pool.size, copy.pool.capacity, counts.hits,    counts.misses,
-                          counts.inserts, counts.evictions,   counts.refusals};
-    const bool on_gpu = memory_.kind == MemoryKind::kDevice;
-    (on_gpu ? statistics.device_bytes : statistics.host_bytes) = memory_.bytes_held;
-    return statistics;
-  }
+    const std::scoped_lock lock(census_mutex_);
+    Statistics statistics;
+    const Queue queue = [&] {
+      const Turn turn(*this, stream, Access::kRead);
+      entry.outside_capture(turn, "a call that waits");
+      turn.queue().for_each(1, TakeCensus{state()});
+      statistics.capacity = storage_.capacity();
+      const bool on_gpu = memory_.kind == MemoryKind::kDevice;
+      (on_gpu ? statistics.device_bytes : statistics.host_bytes) = memory_.bytes_held;
+      return turn.queue();
+    }();
 
-  size_t capacity() const override {
-    const TableLock::Guard guard(lock_, Access::kRead);
-    return storage_.capacity();
+    // The turn is over, so this wait holds up no other thread's calls.
+    const Census census = fetch(queue, &state()->census);
+    statistics.size = census.size;
+    statistics.hits = census.counters.hits;
+    statistics.misses = census.counters.misses;
+    statistics.inserts = census.counters.inserts;
+    statistics.evictions = census.counters.evictions;
+    statistics.refusals = census.counters.refusals;
+    return statistics;
   }
 
   size_t workspace_bytes(size_t n) const override {
@@ -198,28 +182,7 @@ class Table final : public TableCore {
     return most_scratch_bytes(n);
   }
 
-  const Options& options() const override { return options_; }
-  State* state() const override { return storage_.state(); }
-
  private:
-  /// A call's right to the table, among host threads and then among streams.
-  class Turn : TableLock::Guard, public Backend::Turn {
-   public:
-    Turn(Table& table, Stream stream, Access access)
-        : TableLock::Guard(table.lock_, access), Backend::Turn(table.backend_, stream, access) {}
-  };
-
-  /// Spans a public call.
-  class Entry : Backend::Scope, public Checks {
-   public:
-    Entry(const Table& table, const char* name)
-        : Backend::Scope(table.backend_, name), Checks(name, table.options_, table.element_) {}
-
-    void outside_capture(const Turn& turn, const char* obstacle) const {
-      if (turn.capturing()) fail(std::string("a graph cannot capture ") + obstacle);
-    }
-  };
-
   // Scratch.
 
   ScratchNeeds needs_of(const Request& request) const {
@@ -235,7 +198,9 @@ class Table final : public TableCore {
     return needs;
   }
 
-  size_t tree_bytes(size_t n) const { return Deltas::tree_bytes(n, element_.type, options_.dim); }
+  size_t tree_bytes(size_t n) const {
+    return SumTree::bytes(n, sum_row_bytes(element_.type, options_.dim));
+  }
 
   static size_t scratch_bytes(const ScratchNeeds& needs) {
     return measure([&](Arena& arena) { BatchScratch::lay_out<Queue>(arena, needs); });
@@ -263,25 +228,8 @@ class Table final : public TableCore {
                             const Workspace& workspace) {
     if (!needs.writes && !needs.selects) return {};
     Arena arena(lent(workspace) ? align_up(workspace.memory)
-                                : own_scratch(turn, scratch_bytes(needs)));
+                                : this->borrow_scratch(turn, scratch_bytes(needs)));
     return BatchScratch::lay_out<Queue>(arena, needs);
-  }
-
-  std::byte* own_scratch(const Turn& turn, size_t bytes) {
-    if (!turn.capturing()) {
-      if (!scratch_.holds(bytes)) scratch_.grow(bytes, turn.stream());
-      return scratch_.data();
-    }
-    if (!scratch_.holds(bytes)) {
-      // Memory allocated on the captured stream would belong to the graph. Nothing orders the
-      // table's own stream after earlier calls, so the old scratch is kept rather than freed on it.
-      const Aside aside(backend_);
-      scratch_.keep();
-      scratch_.grow(bytes, aside.stream());
-      aside.wait();
-    }
-    scratch_.keep();
-    return scratch_.data();
   }
 
   // Writing.
@@ -293,10 +241,10 @@ class Table final : public TableCore {
     const size_t n = request.batch.size;
     const Groups& groups = scratch.grouping.groups;
     if (groups.leaders != nullptr) {
-      group_keys(queue, request.batch.keys, request.accumulate,
+      group_keys(queue, {request.batch.keys, request.accumulate},
                  call.combines_runs() ? Stability::kStable : Stability::kAnyOrder, scratch.grouping,
                  scratch.temporary);
-      const size_t distinct = request.batch.distinct ? queue.fetch(groups.runs(n).actual) : n;
+      const size_t distinct = request.batch.distinct ? fetch(queue, groups.runs(n).actual) : n;
       if (distinct < n) {
         entry.fail("batch.distinct is set, but its " + std::to_string(n) + " keys have only " +
                    std::to_string(distinct) + " distinct values");
@@ -304,36 +252,18 @@ class Table final : public TableCore {
     }
 
     const Write write(state(), request, groups, scratch);
-    if (call.inserts() && can_grow())
-      grow_to_fit(turn, IsNewKey{write, request.accumulate}, scratch);
+    if (call.inserts()) {
+      this->grow_to_fit(turn, n, IsNewKey{write, request.accumulate}, &scratch.counts->new_keys);
+    }
     if (call.kind == Kind::kUse) {
-      use_batch(queue, write, {storage_.capacity(), options_.dim, row_bytes_, element_.type},
-                request, scratch);
+      use_batch(queue, write, {storage_.capacity(), options_.dim, layout_, element_.type}, request,
+                scratch);
     } else if (call.kind == Kind::kErase) {
       erase_batch(queue, write);
     } else {
       queue.for_each(n, ChangePins{write, call.kind == Kind::kPin});
     }
-    report_batch(queue, write, row_bytes_, request, scratch);
-  }
-
-  bool can_grow() const { return storage_.capacity() < options_.max_capacity; }
-
-  /// The host keeps a bound on the size, and waits for the true figure only once that is too high.
-  void grow_to_fit(const Turn& turn, const IsNewKey& is_new, const BatchScratch& scratch) {
-    const Queue& queue = turn.queue();
-    size_t size_after = size_bound_ + is_new.batch.size;
-    if (size_after > storage_.capacity()) {
-      uint64_t* new_keys = &scratch.counts->new_keys;
-      zero(turn, new_keys);
-      queue.count(is_new.batch.size, is_new, Tally{new_keys});
-      size_after = queue.fetch(new_keys) + queue.fetch(&state()->pool.size);
-    }
-    if (size_after > storage_.capacity()) {
-      storage_.grow(queue, turn.stream(),
-                    std::min(options_.max_capacity, std::max(size_after, 2 * storage_.capacity())));
-    }
-    size_bound_ = size_after;
+    report_batch(queue, write, layout_.row_bytes, request, scratch);
   }
 
   // Sweeping.
@@ -353,23 +283,14 @@ class Table final : public TableCore {
     Sweep sweep = whole_table();
     sweep.mark = true;
     mark(turn, sweep);
-    turn.queue().run_team(storage_.capacity(), RemoveMarked{state(), count});
+    run_team(turn.queue(), storage_.capacity(), RemoveMarked{state(), count});
   }
 
   static void zero(const Turn& turn, size_t* count) {
     if (count != nullptr) fill(turn.queue(), count, 1, size_t{0});
   }
 
-  const Options options_;
-  const Element element_;
-  const size_t row_bytes_;
-  Backend backend_;
-
-  mutable TableLock lock_;  // Guards all below.
-  MemorySource memory_;
-  Storage storage_;
-  Scratch scratch_;
-  size_t size_bound_ = 0;  // Kept up only while the table can grow.
+  std::mutex census_mutex_;
 };
 
 }  // namespace emberkv::detail

@@ -5,6 +5,7 @@
 //   Settle        Give new keys rows, unlink the victims, and advance the clock.
 //   HandBack      Copy out the rows that leave, before they are overwritten.
 //   LinkNewKey    Link each new key and write its row.
+//   ClearState    For tables whose rows have any.
 #pragma once
 
 #include "src/table/runs.h"
@@ -61,26 +62,34 @@ struct Exits {
   const std::byte** exit_rows;
 };
 
+/// A team's last passes for a batch. also(verdict) runs once, as part of the final step.
+template <class Team, class Also>
+EMBERKV_SHARED void settle(Team& team, State& state, const Arrivals& batch,
+                           const AdmissionScratch& scratch, const Exits& exits, const Also& also) {
+  Pool& pool = state.pool;
+  const Verdict verdict = Admission<Team, Exits>(team, pool, batch, scratch, exits).run();
+  const bool decays = pool.decay_is_due(batch.size);
+  if (decays) team.for_each(pool.capacity, [&](size_t row) { pool.scores[row] /= 2; });
+
+  team.finish([&] {
+    pool.size += verdict.inserted - verdict.evicted;
+    pool.uses_since_decay = decays ? 0 : pool.uses_since_decay + batch.size;
+    ++pool.clock;
+
+    Counters& counters = state.counters;
+    counters.hits += verdict.hits;
+    counters.misses += batch.size - verdict.hits;
+    counters.inserts += verdict.inserted;
+    counters.evictions += verdict.evicted;
+    counters.refusals += verdict.refused;
+    also(verdict);
+  });
+}
+
 struct Settle : Write {
   template <class Team>
   EMBERKV_SHARED void operator()(Team& team) const {
-    Pool& pool = state->pool;
-    const Verdict verdict = Admission<Team, Exits>(team, pool, batch, scratch, exits).run();
-    const bool decays = pool.decay_is_due(batch.size);
-    if (decays) team.for_each(pool.capacity, [&](size_t row) { pool.scores[row] /= 2; });
-
-    team.finish([&] {
-      pool.size += verdict.inserted - verdict.evicted;
-      pool.uses_since_decay = decays ? 0 : pool.uses_since_decay + batch.size;
-      ++pool.clock;
-
-      Counters& counters = state->counters;
-      counters.hits += verdict.hits;
-      counters.misses += batch.size - verdict.hits;
-      counters.inserts += verdict.inserted;
-      counters.evictions += verdict.evicted;
-      counters.refusals += verdict.refused;
-
+    settle(team, *state, batch, scratch, exits, [&](const Verdict& verdict) {
       counts->handed_back = verdict.evicted + verdict.refused;
       if (exits.out.count != nullptr) *exits.out.count = counts->handed_back;
     });
@@ -103,18 +112,25 @@ struct LinkNewKey : Write {
     const RowNumber row = batch.rows[position];
     const CopyJob job{state->rows.address(row),
                       in != nullptr ? in + position * state->rows.row_bytes : nullptr};
-    state->index.link(batch.keys[position], row);
+    link_row(state->index, state->pool, batch.keys[position], row);
     return job;
   }
 
   const std::byte* in;
 };
 
+struct ClearState : Write {
+  EMBERKV_SHARED CopyJob operator()(size_t position) const {
+    if (batch.outcomes[position] != Outcome::kInserted) return {};
+    return {state->rows.address(batch.rows[position]) + state->rows.state_offset, nullptr};
+  }
+};
+
 /// What the host knows of a table.
 struct Geometry {
   size_t capacity;
   size_t dim;
-  size_t row_bytes;
+  RowLayout layout;
   ElementType element_type;
 };
 
@@ -125,7 +141,7 @@ void use_batch(const Queue& queue, const Write& write, const Geometry& table,
   const size_t n = request.batch.size;
   const auto* in = static_cast<const std::byte*>(request.rows_in);
   auto* out = static_cast<std::byte*>(request.rows_out);
-  const RowShape shape(table.row_bytes, in, out);
+  const RowShape shape(table.layout.row_bytes, in, out);
 
   const UseResident use{write, call.on_hit, call.inserts(), request.accumulate, in, out};
   if (call.on_hit == OnHit::kAssign) {
@@ -137,29 +153,28 @@ void use_batch(const Queue& queue, const Write& write, const Geometry& table,
   }
 
   if (call.on_hit == OnHit::kAdd) {
-    const Deltas deltas{
-        write.batch.size,
-        in,
-        request.accumulate,
-        write.groups.positions,
-        write.groups.run_numbers,
-        scratch.tree,
-        shape.bytes,
-        static_cast<uint32_t>(Deltas::sum_row_bytes(table.element_type, table.dim))};
-    add_deltas(queue, PlanRun{write}, deltas, table.element_type);
+    const Deltas deltas{in, request.accumulate, write.groups.positions, shape.bytes};
+    const SumTree tree(n, write.groups.run_numbers, scratch.tree,
+                       sum_row_bytes(table.element_type, table.dim));
+    add_deltas(queue, PlanRun{write}, deltas, tree, table.element_type);
   } else if (call.on_hit == OnHit::kCallHook) {
     (*request.scatter)(queue.launch(), ScatterTargets{write.groups.runs(n), PlanRun{write}});
   }
 
   const Exits exits{write.state, request.batch.keys, in, request.evicted, scratch.exit_rows};
-  queue.run_team(team_work(n, table.capacity),
-                 Settle{write, scratch.admission, exits, scratch.counts});
+  run_team(queue, team_work(n, table.capacity),
+           Settle{write, scratch.admission, exits, scratch.counts});
   if (request.evicted.rows != nullptr) {
     copy_rows<Direction::kOutOfTable>(queue, Extent(n, &scratch.counts->handed_back),
-                                      RowShape(table.row_bytes, in, request.evicted.rows),
+                                      RowShape(table.layout.row_bytes, in, request.evicted.rows),
                                       HandBack{exits});
   }
-  if (call.inserts()) copy_rows<Direction::kIntoTable>(queue, n, shape, LinkNewKey{write, in});
+  if (!call.inserts()) return;
+  copy_rows<Direction::kIntoTable>(queue, n, shape, LinkNewKey{write, in});
+  if (table.layout.state_bytes > 0) {
+    const uint32_t pieces = (table.layout.stride - table.layout.state_offset) / sizeof(Bytes16);
+    queue.move_rows(n, pieces, ClearState{write}, Copy<Bytes16, Direction::kIntoTable>{});
+  }
 }
 
 /// Counts the keys that an inserting call would add, for a table that may have to grow first.

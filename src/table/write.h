@@ -8,6 +8,8 @@ namespace emberkv::detail {
 
 /// A grouped batch on its way through the stages.
 struct Write {
+  EMBERKV_SHARED Write(State* state, const Arrivals& batch, const Groups& groups)
+      : state(state), batch(batch), groups(groups) {}
   Write(State* state, const Request& request, const Groups& groups, const BatchScratch& scratch)
       : state(state),
         batch{static_cast<uint32_t>(request.batch.size), request.batch.keys,

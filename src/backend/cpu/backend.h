@@ -10,6 +10,7 @@ class CpuBackend {
  public:
   using Queue = CpuQueue;
   static constexpr MemoryKind kMemory = MemoryKind::kHost;
+  static constexpr MemoryKind kSharedMemory = MemoryKind::kHost;
 
   struct Scope {
     Scope(const CpuBackend& /*backend*/, const char* /*name*/) {}
@@ -22,6 +23,7 @@ class CpuBackend {
     const Queue& queue() const { return queue_; }
     static Stream stream() { return nullptr; }
     static bool capturing() { return false; }
+    static uint64_t capture_id() { return 0; }
 
    private:
     Queue queue_;

@@ -24,6 +24,14 @@ auto run_item(const Body& body, size_t i, [[maybe_unused]] size_t end) {
   return body(i);
 }
 
+/// One thread does all of a row.
+struct CpuCrew {
+  EMBERKV_SHARED static float sum(float x) { return x; }
+
+  uint32_t rank = 0;
+  uint32_t size = 1;
+};
+
 class CpuPasses {
  public:
   explicit CpuPasses(ThreadPool* threads) : threads_(threads) {}
@@ -49,25 +57,15 @@ class CpuPasses {
   template <class Plan, class Update>
   void move_rows(Extent extent, uint32_t pieces, const Plan& plan, const Update& update,
                  Tally tally = {}) const {
-    const size_t row_bytes = pieces * sizeof(typename Update::Piece);
-    split(extent.get(), row_bytes, [&](size_t, size_t begin, size_t end) {
-      // Planning several rows before moving any lets their cache misses overlap.
-      std::array<typename Update::Job, 32> jobs;
-      size_t moved = 0;
-      for (size_t first = begin; first < end; first += jobs.size()) {
-        size_t planned = 0;
-        for (size_t i = first; i < std::min(end, first + jobs.size()); ++i) {
-          jobs[planned] = run_item(plan, i, end);
-          if (jobs[planned].to != nullptr) ++planned;
-        }
-        for (size_t j = 0; j < planned; ++j) {
-          const auto job = jobs[j];
-          for (uint32_t p = 0; p < pieces; ++p) update.store(job, p, update.load(job, p));
-        }
-        moved += planned;
-      }
-      tally.add(moved, end - begin);
+    run_mover(extent, pieces * sizeof(typename Update::Piece), plan, tally, [&](const auto job) {
+      for (uint32_t p = 0; p < pieces; ++p) update.store(job, p, update.load(job, p));
     });
+  }
+
+  template <class Plan, class Task>
+  void work_on_rows(Extent extent, uint32_t pieces, const Plan& plan, const Task& task) const {
+    run_mover(extent, pieces * sizeof(float), plan, {},
+              [&](const auto job) { task(job, CpuCrew{}); });
   }
 
  protected:
@@ -77,6 +75,27 @@ class CpuPasses {
   }
 
   ThreadPool* threads_;
+
+ private:
+  template <class Plan, class RunJob>
+  void run_mover(Extent extent, size_t row_bytes, const Plan& plan, Tally tally,
+                 const RunJob& run_job) const {
+    split(extent.get(), row_bytes, [&](size_t, size_t begin, size_t end) {
+      // Planning several rows before moving any lets their cache misses overlap.
+      std::array<decltype(plan(0)), 32> jobs;
+      size_t moved = 0;
+      for (size_t first = begin; first < end; first += jobs.size()) {
+        size_t planned = 0;
+        for (size_t i = first; i < std::min(end, first + jobs.size()); ++i) {
+          jobs[planned] = run_item(plan, i, end);
+          if (jobs[planned].to != nullptr) ++planned;
+        }
+        for (size_t j = 0; j < planned; ++j) run_job(jobs[j]);
+        moved += planned;
+      }
+      tally.add(moved, end - begin);
+    });
+  }
 };
 
 }  // namespace emberkv::detail

@@ -21,15 +21,13 @@ class CpuQueue : public CpuPasses {
               Temporary temporary) const;
 
   template <class Program>
-  void run_team(size_t /*work*/, const Program& program) const {
+  void run_teams(size_t jobs, size_t /*work*/, const Program& program) const {
     CpuTeam team(threads_);
-    program(team);
+    for (size_t job = 0; job < jobs; ++job) program(team, job);
   }
 
-  /// Waits for the passes so far, and copies a value to the host.
-  template <class T>
-  T fetch(const T* value) const {
-    return *value;
+  static void copy_and_wait(void* to, const void* from, size_t bytes) {
+    std::memcpy(to, from, bytes);
   }
 };
 

@@ -40,6 +40,14 @@ CudaBackend::Turn::Turn(CudaBackend& backend, Stream stream, Access access)
   order_ = &backend.order_;
 }
 
+uint64_t CudaBackend::Turn::capture_id() const {
+  if (!capturing()) return 0;
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  unsigned long long id = 0;
+  check_cuda(cudaStreamGetCaptureInfo(stream_, &capture, &id), "examining the stream");
+  return id + 1;
+}
+
 CudaBackend::Turn::~Turn() {
   if (order_ != nullptr) order_->leave(stream_, id_, access_);
 }

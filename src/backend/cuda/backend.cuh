@@ -12,6 +12,7 @@ class CudaBackend {
  public:
   using Queue = CudaQueue;
   static constexpr MemoryKind kMemory = MemoryKind::kDevice;
+  static constexpr MemoryKind kSharedMemory = MemoryKind::kPinned;  // The host can use it too.
 
   /// Spans a public call: makes the table's GPU current, and names the call in Nsight.
   class Scope {
@@ -33,6 +34,9 @@ class CudaBackend {
     const Queue& queue() const { return queue_; }
     Stream stream() const { return stream_; }
     bool capturing() const { return order_ == nullptr; }
+
+    /// Differs from one capture to the next, and is 0 outside any.
+    uint64_t capture_id() const;
 
    private:
     Queue queue_;
@@ -61,7 +65,7 @@ class CudaBackend {
   /// The GPU that the options name must exist, and be current.
   explicit CudaBackend(const Options& options);
 
-  /// Teams need this much memory, for as long as the table lives.
+  /// Teams need this much memory, set to zero, for as long as the table lives.
   size_t team_bytes() const { return team_.max_blocks * sizeof(BlockReport); }
   void set_team_memory(std::byte* memory) {
     team_.reports = reinterpret_cast<BlockReport*>(memory);

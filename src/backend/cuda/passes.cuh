@@ -73,28 +73,62 @@ class PieceCursor {
 
 /// The whole warp works through its jobs, so that neighbouring lanes touch neighbouring bytes.
 template <class Update>
-__device__ void run_jobs(const typename Update::Job* jobs, uint32_t count, uint32_t pieces,
-                         const Update& update) {
-  for (PieceCursor loading(threadIdx.x % kWarpSize, pieces); loading.job < count;) {
-    PieceCursor storing = loading;
-    typename Update::Piece held[Update::kInFlight];
+struct PieceByPiece {
+  using Job = typename Update::Job;
+
+  __device__ void operator()(const Job* jobs, uint32_t count) const {
+    for (PieceCursor loading(threadIdx.x % kWarpSize, pieces); loading.job < count;) {
+      PieceCursor storing = loading;
+      typename Update::Piece held[Update::kInFlight];
 #pragma unroll
-    for (int k = 0; k < Update::kInFlight; ++k, loading.advance()) {
-      if (loading.job < count) held[k] = update.load(jobs[loading.job], loading.piece);
-    }
+      for (int k = 0; k < Update::kInFlight; ++k, loading.advance()) {
+        if (loading.job < count) held[k] = update.load(jobs[loading.job], loading.piece);
+      }
 #pragma unroll
-    for (int k = 0; k < Update::kInFlight; ++k, storing.advance()) {
-      if (storing.job < count) update.store(jobs[storing.job], storing.piece, held[k]);
+      for (int k = 0; k < Update::kInFlight; ++k, storing.advance()) {
+        if (storing.job < count) update.store(jobs[storing.job], storing.piece, held[k]);
+      }
     }
   }
-}
+
+  Update update;
+  uint32_t pieces;
+};
+
+/// Neighbouring lanes of a warp, a power of two of them.
+struct CudaCrew {
+  __device__ float sum(float x) const {
+    const uint32_t lanes = kAllLanes >> (kWarpSize - size) << (threadIdx.x % kWarpSize - rank);
+    for (uint32_t distance = size / 2; distance > 0; distance /= 2) {
+      x += __shfl_xor_sync(lanes, x, static_cast<int>(distance));
+    }
+    return x;
+  }
+
+  uint32_t rank;
+  uint32_t size;
+};
+
+template <class Task>
+struct CrewByCrew {
+  using Job = typename Task::Job;
+
+  __device__ void operator()(const Job* jobs, uint32_t count) const {
+    const uint32_t lane = threadIdx.x % kWarpSize;
+    const CudaCrew crew{lane % (1U << crew_bits), 1U << crew_bits};
+    for (uint32_t j = lane >> crew_bits; j < count; j += kWarpSize >> crew_bits)
+      task(jobs[j], crew);
+  }
+
+  Task task;
+  uint32_t crew_bits;
+};
 
 /// Each of a warp's first `warp_items` lanes plans one item, which may mean a probe of the index.
-template <class Plan, class Update>
+template <class Plan, class RunJobs>
 __global__ void __launch_bounds__(kBlockThreads)
-    move_rows_kernel(Extent extent, uint32_t warp_items, uint32_t pieces, Plan plan, Update update,
-                     Tally tally) {
-  __shared__ typename Update::Job jobs[kBlockWarps][kWarpSize];
+    move_rows_kernel(Extent extent, uint32_t warp_items, Plan plan, RunJobs run_jobs, Tally tally) {
+  __shared__ typename RunJobs::Job jobs[kBlockWarps][kWarpSize];
   const uint32_t warp = threadIdx.x / kWarpSize;
   const uint32_t lane = threadIdx.x % kWarpSize;
   const size_t n = extent.get();
@@ -102,14 +136,14 @@ __global__ void __launch_bounds__(kBlockThreads)
 
   for (size_t first = blockIdx.x * block_items; first < n; first += gridDim.x * block_items) {
     const size_t i = first + size_t{warp} * warp_items + lane;
-    typename Update::Job job{};
+    typename RunJobs::Job job{};
     if (lane < warp_items && i < n) job = plan(i);
 
     const bool active = job.to != nullptr;
     const uint32_t active_lanes = __ballot_sync(kAllLanes, active);
     if (active) jobs[warp][__popc(active_lanes & ((1U << lane) - 1))] = job;
     __syncwarp();
-    run_jobs(jobs[warp], __popc(active_lanes), pieces, update);
+    run_jobs(jobs[warp], __popc(active_lanes));
     __syncwarp();
     tally_block(tally, active, lesser(block_items, n - first));
   }
@@ -134,16 +168,16 @@ class CudaPasses {
   template <class Plan, class Update>
   void move_rows(Extent extent, uint32_t pieces, const Plan& plan, const Update& update,
                  Tally tally = {}) const {
-    // A small batch of long rows is spread over more warps, or most of the GPU would idle.
-    constexpr size_t kEnoughWarps = 4096;
-    uint32_t warp_items = kWarpSize;
-    while (warp_items > 1 && extent.expected < kEnoughWarps * warp_items &&
-           warp_items * pieces > kWarpSize * Update::kInFlight) {
-      warp_items /= 2;
-    }
-    enqueue(move_rows_kernel<Plan, Update>,
-            divide_up(extent.expected, size_t{warp_items} * kBlockWarps), extent, warp_items,
-            pieces, plan, update, tally);
+    run_mover(extent, kWarpSize, divide_up(pieces, Update::kInFlight), plan,
+              PieceByPiece<Update>{update, pieces}, tally);
+  }
+
+  template <class Plan, class Task>
+  void work_on_rows(Extent extent, uint32_t pieces, const Plan& plan, const Task& task) const {
+    const auto crew_bits = static_cast<uint32_t>(bit_width(lesser(pieces, kWarpSize) - 1));
+    const uint32_t warp_items = lesser(kWarpSize, Task::kRounds * (kWarpSize >> crew_bits));
+    run_mover(extent, warp_items, size_t{1} << crew_bits, plan, CrewByCrew<Task>{task, crew_bits},
+              {});
   }
 
  protected:
@@ -157,6 +191,21 @@ class CudaPasses {
   }
 
   Stream stream_;
+
+ private:
+  template <class Plan, class RunJobs>
+  void run_mover(Extent extent, uint32_t warp_items, size_t lanes_each, const Plan& plan,
+                 const RunJobs& run_jobs, Tally tally) const {
+    // A small batch of long rows is spread over more warps, or most of the GPU would idle.
+    constexpr size_t kEnoughWarps = 4096;
+    while (warp_items > 1 && extent.expected < kEnoughWarps * warp_items &&
+           warp_items * lanes_each > kWarpSize) {
+      warp_items /= 2;
+    }
+    enqueue(move_rows_kernel<Plan, RunJobs>,
+            divide_up(extent.expected, size_t{warp_items} * kBlockWarps), extent, warp_items, plan,
+            run_jobs, tally);
+  }
 };
 
 }  // namespace emberkv::detail

@@ -8,7 +8,7 @@
 
 namespace emberkv::detail {
 
-/// A team has at most one block on each multiprocessor, so that all of them run at once.
+/// Teams have at most one block on each multiprocessor, so that all of them run at once.
 struct TeamResources {
   size_t max_blocks = 0;
   BlockReport* reports = nullptr;
@@ -28,25 +28,23 @@ class CudaQueue : public CudaPasses {
   void select(const uint8_t* flags, uint32_t* indices, uint32_t* count, size_t n,
               Temporary temporary) const;
 
-  /// `work` is about how many items the program's passes have.
   template <class Program>
-  void run_team(size_t work, Program program) const {
-    const size_t blocks = std::clamp<size_t>(divide_up(work, kTeamThreads), 1, team_.max_blocks);
+  void run_teams(size_t jobs, size_t work, Program program) const {
+    const size_t teams = lesser(jobs, team_.max_blocks);
+    auto team_blocks = static_cast<uint32_t>(
+        std::clamp<size_t>(divide_up(work, kTeamThreads), 1, team_.max_blocks / teams));
+    auto job_count = static_cast<uint32_t>(jobs);
     BlockReport* reports = team_.reports;
-    void* arguments[] = {static_cast<void*>(&reports), &program};
-    check_cuda(cudaLaunchCooperativeKernel(team_kernel<Program>, static_cast<unsigned>(blocks),
-                                           kTeamThreads, arguments, 0, stream_),
+    void* arguments[] = {&job_count, &team_blocks, static_cast<void*>(&reports), &program};
+    check_cuda(cudaLaunchCooperativeKernel(team_kernel<Program>,
+                                           static_cast<unsigned>(teams * team_blocks), kTeamThreads,
+                                           arguments, 0, stream_),
                "launching a cooperative kernel");
   }
 
-  /// Waits for the passes so far, and copies a value to the host.
-  template <class T>
-  T fetch(const T* value) const {
-    T copy;
-    check_cuda(cudaMemcpyAsync(&copy, value, sizeof(T), cudaMemcpyDeviceToHost, stream_),
-               "copying to the host");
+  void copy_and_wait(void* to, const void* from, size_t bytes) const {
+    check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_), "copying");
     check_cuda(cudaStreamSynchronize(stream_), "waiting for the stream");
-    return copy;
   }
 
  private:
