@@ -17,3 +17,13 @@ cc_library(
         "//include:custom",
     ],
 )
+
+# emberkv/embeddings.h: the training step. Its headers, too, need only a C++17 compiler.
+cc_library(
+    name = "embeddings",
+    implementation_deps = ["//src/embedding"],
+    deps = [
+        ":emberkv",
+        "//include:embeddings",
+    ],
+)

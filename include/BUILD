@@ -9,7 +9,7 @@ cc_library(
     name = "api",
     hdrs = glob(
         ["emberkv/*.h"],
-        exclude = CUSTOM,
+        exclude = CUSTOM + ["emberkv/embedding*.h"],
     ),
     strip_include_prefix = "/include",
     visibility = ["//:__subpackages__"],
@@ -24,4 +24,12 @@ cc_library(
         ":api",
         "//src/table:hooks",
     ],
+)
+
+cc_library(
+    name = "embeddings",
+    hdrs = glob(["emberkv/embedding*.h"]),
+    strip_include_prefix = "/include",
+    visibility = ["//:__subpackages__"],
+    deps = [":api"],
 )

@@ -1,0 +1,122 @@
+// The gradients that backward() keeps for step(), in the accumulating mode.
+//
+// It keeps a copy of each backward's ids, Origins and gradients. step() lines these up as the
+// features of one batch and sorts that, so memory follows the batches and not the tables.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "src/embedding/step.h"
+#include "src/memory/scratch.h"
+#include "src/rows/copy.h"
+
+namespace emberkv::detail {
+
+struct KeptIds {
+  KeptIds(Arena& arena, size_t n)
+      : seal(arena.take<uint32_t>(1)), ids(arena.take<Key>(n)), origins(arena.take<Origin>(n)) {}
+
+  uint32_t* seal;
+  Key* ids;  // By position, as are the origins.
+  Origin* origins;
+};
+
+struct KeepIds : Step {
+  EMBERKV_SHARED void operator()(size_t entry) const {
+    const bool whole = *record.seal == fingerprint;
+    if (entry == 0) *kept.seal = whole ? serial : Record::kSpoiled;
+    if (entry >= size) return;
+    const size_t position = whole ? record.runs.positions[entry] : entry;
+    kept.ids[position] = whole ? static_cast<Key>(record.runs.sorted_keys[entry]) : 0;
+    kept.origins[entry] = whole ? record.origins[entry] : Origin{};
+  }
+
+  uint32_t serial;
+  KeptIds kept;
+};
+
+struct KeepLine {
+  EMBERKV_SHARED CopyJob operator()(size_t i) const {
+    return {reinterpret_cast<std::byte*>(kept + i * dim),
+            reinterpret_cast<const std::byte*>(span.line(i))};
+  }
+
+  Span span;
+  float* kept;
+  size_t dim;
+};
+
+class Backlog {
+ public:
+  explicit Backlog(MemorySource& source) : source_(&source) {}
+
+  const std::vector<Span>& spans() const { return spans_; }
+  size_t ids() const { return ids_; }
+  size_t lines() const { return lines_; }
+
+  /// Memory for the next keep(). Blocks are reused from step to step.
+  Scratch& next_block() {
+    if (used_ == blocks_.size()) blocks_.emplace_back(*source_);
+    return blocks_[used_];
+  }
+
+  static size_t bytes_for(const Lineup& lineup, const std::vector<Learner>& learners) {
+    return measure([&](Arena& arena) {
+      [[maybe_unused]] const KeptIds ids(arena, lineup.size());
+      for (const Span& span : lineup.spans()) take_lines(arena, span, learners[span.table].dim);
+    });
+  }
+
+  template <class Queue>
+  void keep(const Queue& queue, const Lineup& lineup, const Step& step,
+            const std::vector<Learner>& learners, std::byte* block) {
+    Arena arena(block);
+    serial_ += 2;
+    const KeptIds ids(arena, lineup.size());
+    queue.for_each(std::max(step.size, 1U), KeepIds{step, serial_, ids});
+
+    for (const Span& span : lineup.spans()) {
+      const size_t dim = learners[span.table].dim;
+      float* lines = take_lines(arena, span, dim);
+      const RowShape shape(dim * sizeof(float), span.values,
+                           span.lines > 1 ? span.line(1) : nullptr);
+      copy_rows<Direction::kOutOfTable>(queue, span.lines, shape, KeepLine{span, lines, dim});
+
+      Span& kept = spans_.emplace_back(span);
+      kept.ids = ids.ids + span.first;
+      kept.values = lines;
+      kept.stride = dim;
+      kept.kept_origins = ids.origins + span.first;
+      kept.kept_seal = ids.seal;
+      kept.expected_seal = serial_;
+    }
+    ids_ += lineup.size();
+    lines_ += lineup.lines();
+    ++used_;
+  }
+
+  void clear() {
+    spans_.clear();
+    used_ = ids_ = lines_ = 0;
+  }
+
+  void release(Stream stream) noexcept {
+    for (Scratch& block : blocks_) block.release(stream);
+  }
+
+ private:
+  static float* take_lines(Arena& arena, const Span& span, size_t dim) {
+    return arena.take<float>(span.lines * dim);
+  }
+
+  MemorySource* source_;
+  std::deque<Scratch> blocks_;
+  std::vector<Span> spans_;
+  size_t used_ = 0;
+  size_t ids_ = 0;
+  size_t lines_ = 0;
+  uint32_t serial_ = 1;  // Odd, so that it is never Record::kSpoiled.
+};
+
+}  // namespace emberkv::detail

@@ -1,0 +1,252 @@
+// The training step, written once for both backends. One sort serves all tables and both
+// directions:
+//
+//   lookup     read_features -> find_ids                 -> gather
+//   forward    read_features -> group_keys -> upsert_ids -> gather
+//   backward                    the forward's groups     -> update_rows, or Backlog::keep
+//   step       read_features -> group_keys               -> update_rows
+#pragma once
+
+#include <array>
+#include <cstdio>
+
+#include "src/embedding/backlog.h"
+#include "src/embedding/embeddings_base.h"
+#include "src/embedding/gather.h"
+#include "src/embedding/place_ids.h"
+#include "src/embedding/read_features.h"
+#include "src/embedding/step_scratch.h"
+#include "src/embedding/update.h"
+
+namespace emberkv::detail {
+
+template <class Backend>
+class FusedEmbeddings final : public EmbeddingsBase<Backend> {
+  using Base = EmbeddingsBase<Backend>;
+  using Queue = typename Backend::Queue;
+  using Base::tables_;
+  using typename Base::Turns;
+
+ public:
+  FusedEmbeddings(TableCores cores, const std::vector<EmbeddingTable>& tables,
+                  const EmbeddingOptions& options)
+      : Base(std::move(cores), tables, options.seed),
+        options_(options),
+        backlog_(tables_[0].memory()) {}
+
+  ~FusedEmbeddings() override {
+    tables_[0].when_idle([&](Stream stream) { backlog_.release(stream); });
+  }
+
+  void lookup(const std::vector<Feature>& features, const Outputs& outputs,
+              Stream stream) override {
+    Turns turns(tables_, "lookup", stream);
+    line_up(turns, StepKind::kLookup, features, outputs);
+    if (features.empty()) return;
+    const Step step = take_scratch(turns, StepKind::kLookup, {}).upsert;
+    read_features(turns.queue(), lineup_, step);
+    check_on_device(turns);
+    find_ids(turns.queue(), lineup_, step);
+    gather_outputs(turns, step);
+  }
+
+  void forward(const std::vector<Feature>& features, const Outputs& outputs, Tape tape,
+               Stream stream) override {
+    Turns turns(tables_, "forward", stream);
+    line_up(turns, StepKind::kForward, features, outputs);
+    if (features.empty()) return;
+    check_tape(turns, tape);
+    for (const Slice& slice : lineup_.slices())
+      tables_[slice.table].check_may_insert(turns, turns.first());
+
+    const StepScratch scratch = take_scratch(turns, StepKind::kForward, tape);
+    const Upsert& upsert = scratch.upsert;
+    read_features(turns.queue(), lineup_, upsert);
+    check_on_device(turns);
+    group_ids(turns, scratch);
+    size_t work = 0;
+    for (const Slice& slice : lineup_.slices()) {
+      auto& table = tables_[slice.table];
+      table.grow_to_fit(turns.first(), slice.size, IsNewId{upsert, slice.first}, upsert.counter);
+      work = std::max(work, team_work(slice.size, table.capacity(turns.first())));
+    }
+    upsert_ids(turns.queue(), upsert, work, widest_dim());
+    gather_outputs(turns, upsert);
+  }
+
+  void backward(const std::vector<Feature>& features, const Gradients& gradients, Tape tape,
+                Stream stream) override {
+    Turns turns(tables_, "backward", stream);
+    line_up(turns, StepKind::kBackward, features, gradients);
+    if (features.empty()) return;
+    check_tape(turns, tape);
+    const StepScratch scratch = take_scratch(turns, StepKind::kBackward, tape);
+    if (options_.accumulate) return keep_for_step(turns, scratch.upsert);
+    check_seal(turns, scratch.upsert);
+    upload_lineup(turns.queue(), lineup_, scratch.upsert);
+    update(turns, scratch, nullptr);
+  }
+
+  void step(const float* scale, Stream stream) override {
+    Turns turns(tables_, "step", stream);
+    if (!options_.accumulate)
+      turns.fail("backward has done the update, as options.accumulate is off");
+    turns.array("scale", scale, 1, Checks::Role::kInput, Checks::Need::kOptional);
+    turns.buffers(tables_[0].backend());
+    throw_fault(turns, true);
+    if (backlog_.spans().empty()) return;
+    check_same_capture(turns);
+
+    lineup_.clear();
+    for (const Span& span : backlog_.spans()) lineup_.add(span);
+    lineup_.close();
+    const StepScratch scratch = take_scratch(turns, StepKind::kDeferredUpdate, {});
+    read_features(turns.queue(), lineup_, scratch.upsert);
+    group_ids(turns, scratch);
+    update(turns, scratch, scale);
+    backlog_.clear();
+  }
+
+  void drop_gradients(Stream stream) override {
+    const Turns turns(tables_, "drop_gradients", stream);
+    backlog_.clear();
+  }
+
+ private:
+  // Checking.
+
+  template <class Float>
+  void line_up(const Turns& turns, StepKind kind, const std::vector<Feature>& features,
+               const std::vector<Matrix<Float>>& matrices) {
+    throw_fault(turns, true);
+    if (options_.check_offsets)
+      turns.outside_capture(turns.first(), "options.check_offsets, which waits");
+    if (matrices.size() != features.size()) {
+      turns.fail("there are " + std::to_string(features.size()) + " features, but " +
+                 std::to_string(matrices.size()) + " matrices");
+    }
+    size_t ids = 0;
+    size_t lines = 0;
+    lineup_.clear();
+    for (size_t f = 0; f < features.size(); ++f) {
+      std::array<char, 64> name{};
+      std::snprintf(name.data(), name.size(), "%s, features[%zu]", turns.call(), f);
+      Checks checks = turns.renamed(name.data());
+      const Learner& learner = this->learner(checks, features[f].table);
+      lineup_.add(checked_span(checks, kind, features[f], {matrices[f].values, matrices[f].stride},
+                               learner, tables_[features[f].table].options().policy));
+      checks.buffers(tables_[0].backend());
+      check_totals(turns, ids += features[f].size, lines += features[f].output_rows());
+    }
+    lineup_.close();
+  }
+
+  static void check_totals(const Checks& checks, size_t ids, size_t lines) {
+    checks.at_most("the number of ids", ids, "kMaxBatch", kMaxBatch);
+    checks.at_most("the number of output rows", lines, "kMaxBatch", kMaxBatch);
+  }
+
+  void check_tape(Turns& turns, Tape tape) const {
+    const size_t needed = EmbeddingCore::tape_bytes(lineup_.size());
+    if (tape.bytes < needed) {
+      turns.fail("the tape has " + std::to_string(tape.bytes) + " bytes, but tape_bytes(" +
+                 std::to_string(lineup_.size()) + ") is " + std::to_string(needed));
+    }
+    turns.array("tape.memory", static_cast<const char*>(tape.memory), needed, Checks::Role::kOutput,
+                Checks::Need::kRequired);
+    turns.buffers(tables_[0].backend());
+  }
+
+  void check_seal(const Turns& turns, const Step& step) {
+    turns.queue().for_each(1, CheckSeal{step});
+    check_on_device(turns);
+  }
+
+  /// Throws for what the passes so far have found, if that takes no wait or a wait was asked for.
+  void check_on_device(const Turns& turns) {
+    if (tables_[0].options().device == Device::kGpu && !options_.check_offsets) return;
+    fetch(turns.queue(), tables_.fault());
+    throw_fault(turns, false);
+  }
+
+  void throw_fault(const Checks& checks, bool earlier) {
+    const Fault fault = __atomic_exchange_n(tables_.fault(), kNoFault, __ATOMIC_RELAXED);
+    if (fault == kNoFault) return;
+    const std::string when = earlier ? "in an earlier call, " : "";
+    if (fault == kWrongTape)
+      checks.fail(when + "the tape is not that of a forward on these features");
+    checks.fail(when + "the offsets of features[" + std::to_string(fault - 1) +
+                "] do not rise from 0 to at most the number of ids");
+  }
+
+  /// The backlog lives on the host, so it cannot follow the replays of a graph.
+  void check_same_capture(const Turns& turns) {
+    const uint64_t capture = turns.first().capture_id();
+    if (!backlog_.spans().empty() && capture != backlog_capture_) {
+      turns.fail("a graph must capture a step together with all its backwards; see drop_gradients");
+    }
+    backlog_capture_ = capture;
+  }
+
+  // Running.
+
+  uint32_t widest_dim() const {
+    uint32_t widest = 1;
+    for (const Stretch& stretch : lineup_.stretches()) widest = std::max(widest, like(stretch).dim);
+    return widest;
+  }
+
+  const Learner& like(const Stretch& stretch) const { return tables_.learners()[stretch.shape]; }
+
+  StepScratch take_scratch(const Turns& turns, StepKind kind, Tape tape) {
+    const auto lay_out = [&](Arena& arena) {
+      return StepScratch::lay_out<Queue>(arena, lineup_, kind, tape, widest_dim());
+    };
+    Arena arena(tables_[0].borrow_scratch(turns.first(), measure(lay_out)));
+    StepScratch scratch = lay_out(arena);
+    scratch.upsert.learners = tables_.learners_on_device();
+    scratch.upsert.fault = tables_.fault();
+    scratch.upsert.fingerprint = lineup_.fingerprint(reinterpret_cast<uintptr_t>(this));
+    return scratch;
+  }
+
+  void group_ids(const Turns& turns, const StepScratch& scratch) const {
+    const Step& step = scratch.upsert;
+    if (step.size == 0) return;
+    group_keys(turns.queue(),
+               {step.ids, nullptr, step.spans.slice_count > 1 ? step.tables : nullptr},
+               Stability::kStable, scratch.grouping, scratch.temporary);
+  }
+
+  void gather_outputs(const Turns& turns, const Step& step) const {
+    for (const Stretch& stretch : lineup_.stretches())
+      gather(turns.queue(), step, stretch, like(stretch));
+  }
+
+  void update(const Turns& turns, const StepScratch& scratch, const float* scale) const {
+    const Step& step = scratch.upsert;
+    turns.queue().for_each(std::max(step.size, step.spans.slice_count), BeginUpdate{step, scale});
+    for (const Stretch& stretch : lineup_.stretches()) {
+      update_rows(turns.queue(), step, stretch, like(stretch), scratch.blocks,
+                  lineup_.longest_slice());
+    }
+  }
+
+  void keep_for_step(const Turns& turns, const Step& step) {
+    check_totals(turns, backlog_.ids() + step.size, backlog_.lines() + step.lines);
+    check_same_capture(turns);
+    std::byte* block = tables_[0].borrow(backlog_.next_block(), turns.first(),
+                                         Backlog::bytes_for(lineup_, tables_.learners()));
+    check_seal(turns, step);
+    backlog_.keep(turns.queue(), lineup_, step, tables_.learners(), block);
+  }
+
+  const EmbeddingOptions options_;
+
+  // Guarded by the tables' turns.
+  Lineup lineup_;
+  Backlog backlog_;
+  uint64_t backlog_capture_ = 0;
+};
+
+}  // namespace emberkv::detail

@@ -1,0 +1,115 @@
+// The optimizers' arithmetic. Each keeps its state so that zeros mean a fresh row.
+#pragma once
+
+#include <cmath>
+#include <variant>
+
+#include "emberkv/embedding_options.h"
+#include "src/backend/portable.h"
+
+namespace emberkv::detail {
+
+enum class Method : uint8_t { kSgd, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
+
+/// Every optimizer in one form.
+struct Rule {
+  Rule() = default;
+  explicit Rule(const Sgd& o) : lr(o.lr), decay(o.weight_decay) {}
+  explicit Rule(const Adagrad& o, Method method = Method::kAdagrad)
+      : method(method),
+        lr(o.lr),
+        decay(o.weight_decay),
+        eps(o.eps),
+        initial_squares(o.initial_accumulator) {}
+  explicit Rule(const RowwiseAdagrad& o) : Rule(o, Method::kRowwiseAdagrad) {}
+  explicit Rule(const Adam& o, bool decoupled = false)
+      : method(Method::kAdam),
+        lr(o.lr),
+        decay(decoupled ? 0 : o.weight_decay),
+        shrink(decoupled ? o.weight_decay : 0),
+        eps(o.eps),
+        mean_rate(static_cast<float>(1 - o.beta1)),
+        square_rate(static_cast<float>(1 - o.beta2)) {}
+  explicit Rule(const AdamW& o) : Rule(o, true) {}
+  explicit Rule(const Ftrl& o)
+      : method(Method::kFtrl),
+        lr(o.lr),
+        eps(o.beta),
+        initial_squares(o.initial_accumulator),
+        l1(o.l1),
+        l2(o.l2) {}
+
+  static Rule of(const Optimizer& optimizer) {
+    return std::visit([](const auto& chosen) { return Rule(chosen); }, optimizer);
+  }
+
+  /// How many floats of state each element has. A row's state is that many arrays of `dim`.
+  EMBERKV_SHARED int slots() const {
+    if (method == Method::kAdam || method == Method::kFtrl) return 2;
+    return method == Method::kAdagrad ? 1 : 0;
+  }
+
+  size_t state_dim(size_t dim) const {
+    return method == Method::kRowwiseAdagrad ? 1 : slots() * dim;
+  }
+
+  /// Steps count from 1.
+  EMBERKV_SHARED void begin_step(uint64_t step) {
+    const auto weight_so_far = [&](float rate) {
+      return -expm1f(static_cast<float>(step) * log1pf(-rate));
+    };
+    step_size = lr;
+    if (method != Method::kAdam) return;
+    step_size *= sqrtf(weight_so_far(square_rate)) / weight_so_far(mean_rate);
+  }
+
+  EMBERKV_SHARED float decayed(float gradient, float value) const {
+    return decay != 0 ? gradient + decay * value : gradient;
+  }
+
+  EMBERKV_SHARED float root_of(float squares) const {
+    return sqrtf(initial_squares + squares) + eps;
+  }
+
+  /// Takes one element's decayed gradient. Row-wise Adagrad is SGD with a step size of its own.
+  EMBERKV_SHARED void update(float g, float& value, float& first, float& second) const {
+    switch (method) {
+      case Method::kAdagrad:
+        first += g * g;
+        value -= step_size * g / root_of(first);
+        return;
+      case Method::kAdam:
+        first += mean_rate * (g - first);
+        second += square_rate * (g * g - second);
+        value -= lr * shrink * value + step_size * first / root_of(second);
+        return;
+      case Method::kFtrl:
+        return update_by_ftrl(g, value, first, second);
+      default:
+        value -= step_size * g;
+    }
+  }
+
+  EMBERKV_SHARED void update_by_ftrl(float g, float& value, float& squares, float& linear) const {
+    const float old_root = root_of(squares);
+    const float root = root_of(squares + g * g);
+    if (lr == 0 || root == 0) return;  // The formula would divide by zero.
+    squares += g * g;
+    linear += g - (root - old_root) / lr * value;
+    value = fabsf(linear) <= l1 ? 0 : (copysignf(l1, linear) - linear) / (root / lr + l2);
+  }
+
+  Method method = Method::kSgd;
+  float lr = 0;
+  float step_size = 0;
+  float decay = 0;   // Of a value, added to its gradient.
+  float shrink = 0;  // The same for AdamW, which takes it off the value instead.
+  float eps = 0;     // FTRL calls it beta.
+  float initial_squares = 0;
+  float mean_rate = 0;  // Adam's 1 - beta1, and 1 - beta2.
+  float square_rate = 0;
+  float l1 = 0;
+  float l2 = 0;
+};
+
+}  // namespace emberkv::detail

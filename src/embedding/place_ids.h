@@ -1,0 +1,136 @@
+// Finds each id's row, and leaves it as the id's Term. For training, this is an upsert (see
+// src/table/upsert.h) in which each pass serves all tables at once.
+#pragma once
+
+#include "src/embedding/step.h"
+#include "src/table/upsert.h"
+
+namespace emberkv::detail {
+
+struct FindId : Step {
+  EMBERKV_SHARED void operator()(size_t position) const {
+    const Origin origin = record.origins[position];
+    const State& state = *learners[origin.table].state;
+    const RowNumber row = state.index.find(ids[position]);
+    terms[position] = {row != kNoRow ? state.rows.address(row) : nullptr, origin.factor,
+                       origin.table};
+  }
+};
+
+struct CountHits : Step {
+  template <class Team>
+  EMBERKV_SHARED void operator()(Team& team, size_t job) const {
+    const Slice slice = spans.slices[job];
+    const uint64_t hits = team.sum(slice.size, [&](size_t i) -> uint64_t {
+      return terms[slice.first + i].row != nullptr ? 1 : 0;
+    });
+    team.finish([&] {
+      Counters& counters = learners[slice.table].state->counters;
+      Tally{&counters.hits, &counters.misses}.add(hits, slice.size);
+    });
+  }
+};
+
+template <class Queue>
+void find_ids(const Queue& queue, const Lineup& lineup, const Step& step) {
+  queue.for_each(step.size, FindId{step});
+  queue.run_teams(step.spans.slice_count, lineup.longest_slice(), CountHits{step});
+}
+
+/// The whole grouped batch on its way into the tables.
+struct Upsert : Step {
+  EMBERKV_SHARED Arrivals arrivals(uint32_t first, uint32_t count) const {
+    return {count, ids + first, Uses{scores + first, groups.occurrences + first}, rows + first,
+            outcomes + first};
+  }
+
+  EMBERKV_SHARED Write write_at(size_t position) const {
+    return {learners[tables[position]].state, arrivals(0, size), groups};
+  }
+
+  Groups groups = {};
+  RowNumber* rows = nullptr;
+  Outcome* outcomes = nullptr;
+  AdmissionScratch admission = {};
+};
+
+struct IsNewId : Upsert {
+  EMBERKV_SHARED bool operator()(size_t i) const {
+    return IsNewKey{write_at(first + i), nullptr}(first + i);
+  }
+
+  uint32_t first;
+};
+
+struct UseResidentId : Upsert {
+  EMBERKV_SHARED void operator()(size_t position) const {
+    UseResident{write_at(position), OnHit::kKeep, true, nullptr, nullptr, nullptr}(position);
+  }
+};
+
+struct SettleTable : Upsert {
+  template <class Team>
+  EMBERKV_SHARED void operator()(Team& team, size_t job) const {
+    const Slice slice = spans.slices[job];
+    if (slice.size == 0) return;
+    Learner& learner = learners[slice.table];
+    State& state = *learner.state;
+    const Arrivals batch = arrivals(slice.first, slice.size);
+    const Sketch::Screening screening = learner.sketch.screen(team, batch);
+    settle(team, state, batch, admission.from(slice.first),
+           Exits{&state, nullptr, nullptr, {}, nullptr}, [&](const Verdict& /*verdict*/) {
+             state.counters.refusals += screening.refused;
+             learner.sketch.counted_since_halving = screening.counted_since_halving;
+           });
+  }
+};
+
+/// The plan and the task that link each new id, and fill its row and optimizer state.
+struct StartRow : Upsert {
+  struct Job {
+    std::byte* to;
+    Key id;
+    const Learner* learner;
+  };
+  static constexpr uint32_t kRounds = 32;
+
+  EMBERKV_SHARED Job operator()(size_t position) const {
+    const Origin origin = record.origins[position];
+    const Learner& learner = learners[origin.table];
+    const RowNumber row = rows[groups.leader(position)];
+    std::byte* address = row != kNoRow ? learner.state->rows.address(row) : nullptr;
+    terms[position] = {address, origin.factor, origin.table};
+    if (outcomes[position] != Outcome::kInserted) return {};
+    link_row(learner.state->index, learner.state->pool, ids[position], row);
+    return {address, ids[position], &learner};
+  }
+
+  template <class Crew>
+  EMBERKV_SHARED void operator()(const Job& job, const Crew& crew) const {
+    const Learner& learner = *job.learner;
+    for (uint32_t column = crew.rank; column < learner.dim; column += crew.size) {
+      const float value = learner.initial_value(job.id, column);
+      if (learner.element_type == ElementType::kFloat32) {
+        store_piece(job.to, column, value);
+      } else if (learner.element_type == ElementType::kFloat16) {
+        store_piece(job.to, column, nearest<Float16>(value));
+      } else {
+        store_piece(job.to, column, nearest<BFloat16>(value));
+      }
+    }
+    const RowLayout layout = learner.state->rows;
+    for (size_t i = crew.rank; i < layout.state_bytes / sizeof(float); i += crew.size) {
+      store_piece(job.to + layout.state_offset, i, 0.0F);
+    }
+  }
+};
+
+/// `work` is the largest team_work of any table.
+template <class Queue>
+void upsert_ids(const Queue& queue, const Upsert& upsert, size_t work, uint32_t widest_dim) {
+  queue.for_each(upsert.size, UseResidentId{upsert});
+  queue.run_teams(upsert.spans.slice_count, work, SettleTable{upsert});
+  queue.work_on_rows(upsert.size, widest_dim, StartRow{upsert}, StartRow{upsert});
+}
+
+}  // namespace emberkv::detail

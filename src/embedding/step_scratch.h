@@ -1,0 +1,47 @@
+// The scratch of a call on features. All of it is taken before the call's first write.
+#pragma once
+
+#include <algorithm>
+
+#include "src/embedding/place_ids.h"
+
+namespace emberkv::detail {
+
+struct StepScratch {
+  /// The record goes on the tape if there is one.
+  template <class Queue>
+  static StepScratch lay_out(Arena& arena, const Lineup& lineup, StepKind kind, Tape tape,
+                             size_t widest_dim) {
+    const size_t n = lineup.size();
+    StepScratch scratch{{Step(arena, lineup)}};
+    Upsert& upsert = scratch.upsert;
+    Arena on_tape(align_up(tape.memory));
+    upsert.record = Record(tape.memory != nullptr ? on_tape : arena, n);
+    if (kind != StepKind::kBackward) {
+      upsert.ids = arena.take<Key>(n);
+      upsert.tables = arena.take<uint32_t>(n);
+    }
+    if (kind == StepKind::kForward || kind == StepKind::kDeferredUpdate) {
+      scratch.grouping = Grouping(upsert.record.runs, arena, n);
+      scratch.temporary.bytes = Queue::temporary_bytes(n);
+      scratch.temporary.memory = arena.take<std::byte>(scratch.temporary.bytes);
+    }
+    if (kind == StepKind::kForward) {
+      upsert.scores = arena.take<Score>(n);
+      upsert.groups = scratch.grouping.groups;
+      upsert.rows = arena.take<RowNumber>(n);
+      upsert.outcomes = arena.take<Outcome>(n);
+      upsert.admission = AdmissionScratch(arena, n);
+    } else if (kind != StepKind::kLookup) {
+      scratch.blocks = arena.take<std::byte>(SumTree::bytes(n, widest_dim * sizeof(float)));
+    }
+    return scratch;
+  }
+
+  Upsert upsert;  // For any call but a forward, only its Step is filled in.
+  Grouping grouping = {};
+  Temporary temporary = {};
+  std::byte* blocks = nullptr;
+};
+
+}  // namespace emberkv::detail

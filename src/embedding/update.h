@@ -1,0 +1,156 @@
+// The backward passes: sum each id's gradients, and run the optimizer on its row.
+#pragma once
+
+#include <cmath>
+
+#include "src/embedding/step.h"
+
+namespace emberkv::detail {
+
+struct CheckSeal : Step {
+  EMBERKV_SHARED void operator()(size_t /*once*/) const {
+    if (*record.seal != fingerprint && *record.seal != Record::kSpoiled) *fault = kWrongTape;
+  }
+};
+
+/// Decides whether the step counts, begins it for each table, and aims each Term at its gradient.
+struct BeginUpdate : Step {
+  EMBERKV_SHARED void operator()(size_t i) const {
+    const float factor = scale != nullptr ? *scale : 1;
+    const bool live = *record.seal == fingerprint && fabsf(factor) < INFINITY;
+    if (i == 0) *live_runs = live && size > 0 ? record.runs.run_numbers[size - 1] : 0;
+    if (!live) return;
+    if (i < spans.slice_count) {
+      Learner& learner = learners[spans.slices[i].table];
+      learner.rule.begin_step(++learner.steps);
+    }
+    if (i < size) {
+      const Origin origin = record.origins[record.runs.positions[i]];
+      const float* gradient = spans.spans[origin.span].line(origin.line);
+      terms[i] = {reinterpret_cast<const std::byte*>(gradient), factor * origin.factor,
+                  origin.table};
+    }
+  }
+
+  const float* scale;
+};
+
+/// The Terms as the leaves of a SumTree.
+template <int kWidth>
+struct GradientLeaves {
+  using Sum = float;
+  using Sums = Vector<float, kWidth>;
+
+  EMBERKV_SHARED void add(Sums& total, uint32_t entry, uint32_t piece) const {
+    const Term term = terms[entry];
+    const auto gradient = load_piece<Sums>(term.row, piece);
+    for (int c = 0; c < kWidth; ++c) total.lanes[c] += term.factor * gradient.lanes[c];
+  }
+
+  EMBERKV_SHARED bool wanted(uint32_t entry) const {
+    return *live_runs > 0 && learners[terms[entry].table].shape == shape;
+  }
+
+  const Term* terms;
+  const Learner* learners;
+  const uint32_t* live_runs;
+  uint32_t shape;
+};
+
+/// Looks each id up again, which is why a gradient cannot land on a row that has changed hands.
+struct PlanUpdate : Step {
+  struct Job : RunJob {
+    const Learner* learner;
+    uint64_t noise;
+  };
+
+  EMBERKV_SHARED Job operator()(size_t r) const {
+    const Run run = record.runs.run(r);
+    const Learner& learner = learners[terms[run.begin].table];
+    const auto id = static_cast<Key>(record.runs.sorted_keys[run.begin]);
+    if (learner.shape != shape) return {};
+    const RowNumber row = learner.state->index.find(id);
+    if (row == kNoRow) return {};
+    return {{learner.state->rows.address(row), run.begin, run.end},
+            &learner,
+            draw_bits(~learner.stream_of(id), learner.steps)};
+  }
+
+  uint32_t shape;
+};
+
+template <class Format>
+struct UpdateRow {
+  using Job = PlanUpdate::Job;
+  using Floats = typename Format::Floats;
+  using Elements = typename Format::Elements;
+  static constexpr int kWidth = Format::kWidth;
+  static constexpr uint32_t kRounds = 8;
+
+  template <class Crew>
+  EMBERKV_SHARED void operator()(const Job& job, const Crew& crew) const {
+    const Rule& rule = job.learner->rule;
+    const float row_scale = rule.method == Method::kRowwiseAdagrad ? accumulate_row(job, crew) : 1;
+    const int slots = rule.slots();
+    std::byte* state = job.to + state_offset;
+    for (uint32_t piece = crew.rank; piece < pieces; piece += crew.size) {
+      auto elements = load_piece<Elements>(job.to, piece);
+      auto first = slots > 0 ? load_piece<Floats>(state, piece) : Floats{};
+      auto second = slots > 1 ? load_piece<Floats>(state, pieces + piece) : Floats{};
+      const Floats gradient = gradients.sum(job, piece);
+      for (int c = 0; c < kWidth; ++c) {
+        float value = to_float(elements.lanes[c]);
+        rule.update(row_scale * rule.decayed(gradient.lanes[c], value), value, first.lanes[c],
+                    second.lanes[c]);
+        elements.lanes[c] = rounded_at_random<typename Format::Element>(
+            value, draw_bits(job.noise, piece * kWidth + c));
+      }
+      store_piece(job.to, piece, elements);
+      if (slots > 0) store_piece(state, piece, first);
+      if (slots > 1) store_piece(state, pieces + piece, second);
+    }
+  }
+
+  /// Row-wise Adagrad needs the whole gradient before it can change any element. Returns what to
+  /// multiply the gradient by; summing it a second time finds it in the cache.
+  template <class Crew>
+  EMBERKV_SHARED float accumulate_row(const Job& job, const Crew& crew) const {
+    const Rule& rule = job.learner->rule;
+    float squares = 0;
+    for (uint32_t piece = crew.rank; piece < pieces; piece += crew.size) {
+      const Floats values = Format::widened(load_piece<Elements>(job.to, piece));
+      const Floats gradient = gradients.sum(job, piece);
+      for (int c = 0; c < kWidth; ++c) {
+        const float g = rule.decayed(gradient.lanes[c], values.lanes[c]);
+        squares += g * g;
+      }
+    }
+    const float before = crew.rank == 0 ? load_piece<float>(job.to + state_offset, 0) : 0;
+    const float after = crew.sum(before + squares / static_cast<float>(pieces * kWidth));
+    if (crew.rank == 0) store_piece(job.to + state_offset, 0, after);
+    return 1 / rule.root_of(after);
+  }
+
+  RunSum<GradientLeaves<kWidth>> gradients;
+  uint32_t pieces;
+  uint32_t state_offset;
+};
+
+/// `like` is a table of the stretch's shape, and `blocks` has room for a SumTree of its gradients.
+template <class Queue>
+void update_rows(const Queue& queue, const Step& step, const Stretch& stretch, const Learner& like,
+                 std::byte* blocks, size_t longest_run) {
+  with_format(like.element_type, stretch.aligned && like.dim % kWide == 0, [&](auto format) {
+    using Format = decltype(format);
+    const GradientLeaves<Format::kWidth> leaves{step.terms, step.learners, step.live_runs,
+                                                stretch.shape};
+    const SumTree tree(step.size, step.record.runs.run_numbers, blocks, like.dim * sizeof(float));
+    const UpdateRow<Format> task{
+        prepare_sums(queue, leaves, tree, longest_run), like.dim / Format::kWidth,
+        RowLayout(like.dim * sizeof(typename Format::Element), 0).state_offset};
+    queue.work_on_rows(Extent(step.size, step.live_runs), task.pieces,
+                       PlanUpdate{step, stretch.shape}, task);
+  });
+}
+
+}  // namespace emberkv::detail
