@@ -2,6 +2,11 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 
 package(default_visibility = ["//visibility:public"])
 
+exports_files(
+    ["README.md"],
+    visibility = ["//docs:__pkg__"],
+)
+
 # The table. Its headers need only a C++17 compiler.
 cc_library(
     name = "emberkv",

@@ -1,0 +1,18 @@
+load(":page_test.bzl", "page_test")
+
+# The pages whose C++ blocks are compiled and run, each with the libraries that they use.
+[
+    page_test(
+        name = name,
+        page = page,
+        deps = deps,
+    )
+    for name, page, deps in [
+        ("readme_test", "//:README.md", []),
+        (
+            "reference_test",
+            "reference.md",
+            ["//:custom"],
+        ),
+    ]
+]
