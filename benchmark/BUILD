@@ -25,6 +25,7 @@ cuda_library(
     deps = [
         ":harness",
         "//:custom",
+        "//:embeddings",
     ],
 )
 

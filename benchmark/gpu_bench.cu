@@ -1,13 +1,9 @@
-#include <nvtx3/nvToolsExt.h>
-
 #include <algorithm>
 
 #include "benchmark/gpu_bench.cuh"
 #include "benchmark/harness.h"
 
 namespace emberkv::bench {
-
-using detail::check_cuda;
 
 namespace {
 
@@ -45,15 +41,6 @@ struct IsSet {
   __device__ bool operator()(size_t i) const { return flags[i]; }
 
   const bool* flags;
-};
-
-struct ReadWord {
-  __device__ bool operator()(size_t i) const {
-    const uint4 word = words[i];
-    return (word.x | word.y | word.z | word.w) != 0;
-  }
-
-  const uint4* words;
 };
 
 }  // namespace
@@ -107,21 +94,6 @@ void GpuBench::settle_new_keys() {
 void GpuBench::restore_rows() {
   table.insert_or_assign(make_batch(draw_, batch_.size, 0), rows.get(), {}, stream);
 }
-
-double GpuBench::time(const std::function<void()>& work) {
-  passes.count(kCacheEvictorWords, ReadWord{cache_evictor_.get()}, {tally_.get()});
-  check_cuda(cudaEventRecord(start_.get(), stream), "timing");
-  nvtxRangePushA("timed");
-  work();
-  nvtxRangePop();
-  check_cuda(cudaEventRecord(stop_.get(), stream), "timing");
-  wait();
-  float milliseconds = 0;
-  check_cuda(cudaEventElapsedTime(&milliseconds, start_.get(), stop_.get()), "timing");
-  return milliseconds / 1e3;
-}
-
-void GpuBench::wait() const { check_cuda(cudaStreamSynchronize(stream), "waiting"); }
 
 void GpuBench::expect_rows(const Key* of_keys, const float* actual, size_t n, float version,
                            const float* raises) {

@@ -1,40 +1,18 @@
-// A filled GPU table with buffers for one batch, and the means to time a call and check it.
+// A filled GPU table with buffers for one batch, and the means to check a call.
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <vector>
-
+#include "benchmark/gpu_timer.cuh"
 #include "benchmark/workload.h"
 #include "emberkv/hash_table.h"
-#include "src/backend/cuda/passes.cuh"
 
 namespace emberkv::bench {
-
-struct CudaFree {
-  void operator()(void* memory) const { detail::defer_error(cudaFree(memory)); }
-};
-
-template <class T>
-using GpuArray = std::unique_ptr<T, CudaFree>;
-
-/// It starts as zeros.
-template <class T>
-GpuArray<T> gpu_array(size_t n) {
-  void* memory = nullptr;
-  detail::check_cuda(cudaMalloc(&memory, n * sizeof(T)), "allocating a benchmark's buffer");
-  GpuArray<T> array(static_cast<T*>(memory));
-  detail::check_cuda(cudaMemset(memory, 0, n * sizeof(T)), "clearing a buffer");
-  detail::check_cuda(cudaDeviceSynchronize(), "clearing a buffer");
-  return array;
-}
 
 enum class Load {
   kHalf = 50,  ///< 48% of the capacity has been inserted.
   kFull = 100  ///< Twice the capacity has been, and the newest half of a capacity is "resident".
 };
 
-class GpuBench {
+class GpuBench : public GpuTimer {
  public:
   GpuBench(const Options& options, size_t batch);
 
@@ -53,10 +31,6 @@ class GpuBench {
   /// Puts back the batch's rows after a call changed them.
   void restore_rows();
 
-  /// Device seconds for the calls that `work` enqueues, starting with a cold cache.
-  double time(const std::function<void()>& work);
-  void wait() const;
-
   /// Fails the case unless each row is its key's, raised by `version` and by raises[i] if given.
   void expect_rows(const Key* keys, const float* rows, size_t n, float version = 0,
                    const float* raises = nullptr);
@@ -68,35 +42,12 @@ class GpuBench {
   size_t count_stored();
   size_t count_found();
 
-  template <class T>
-  std::vector<T> to_host(const T* array, size_t n) const {
-    std::vector<T> copy(n);
-    wait();
-    detail::check_cuda(cudaMemcpy(copy.data(), array, n * sizeof(T), cudaMemcpyDefault), "copying");
-    return copy;
-  }
-
-  template <class Test>
-  size_t count(size_t n, const Test& test) {
-    detail::fill(passes, tally_.get(), 1, uint64_t{0});
-    passes.count(n, test, {tally_.get()});
-    return to_host(tally_.get(), 1)[0];
-  }
-
   Entries<float> entries() const {
     return {out_count.get(), out_keys.get(), out_rows.get(), out_scores.get()};
   }
 
- private:
-  Batch make_batch(const Draw& draw, size_t n, float version);
-
-  detail::OwnedStream owned_stream_ = detail::make_stream();
-
- public:
   const size_t dim;
   const size_t batch_size;
-  Stream stream = owned_stream_.get();
-  detail::CudaPasses passes{stream};
   HashTable<float> table;
 
   GpuArray<Key> keys = gpu_array<Key>(batch_size);
@@ -110,12 +61,8 @@ class GpuBench {
   GpuArray<Score> out_scores = gpu_array<Score>(batch_size);
 
  private:
-  static constexpr size_t kCacheEvictorWords = (size_t{256} << 20) / sizeof(uint4);
+  Batch make_batch(const Draw& draw, size_t n, float version);
 
-  GpuArray<uint4> cache_evictor_ = gpu_array<uint4>(kCacheEvictorWords);
-  GpuArray<uint64_t> tally_ = gpu_array<uint64_t>(1);
-  detail::OwnedEvent start_ = detail::make_event(cudaEventDefault);
-  detail::OwnedEvent stop_ = detail::make_event(cudaEventDefault);
   Load load_ = Load::kHalf;
   size_t inserted_ = 0;
   uint64_t seed_ = 0;

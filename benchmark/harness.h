@@ -46,6 +46,7 @@ void require(bool right, const std::string& what);
 bool any_case_failed();
 
 void add_gpu_cases(const Settings& settings);
+void add_train_cases(const Settings& settings);
 void add_cpu_cases(const Settings& settings);
 void add_hit_rate_cases();
 

@@ -43,7 +43,10 @@ int run(int argc, char** argv) {
     std::cerr << "There is no GPU, so only the cases that run on the CPU are listed.\n";
   }
 #ifdef EMBERKV_GPU_CASES
-  if (emberkv::gpu_count() > 0) emberkv::bench::add_gpu_cases(settings);
+  if (emberkv::gpu_count() > 0) {
+    emberkv::bench::add_train_cases(settings);  // First, because the other cases keep their table.
+    emberkv::bench::add_gpu_cases(settings);
+  }
 #endif
   emberkv::bench::add_cpu_cases(settings);
   emberkv::bench::add_hit_rate_cases();

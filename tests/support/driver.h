@@ -57,6 +57,7 @@ class Driver {
   using Call = detail::Call;
 
   explicit Driver(const Options& options) : table(options), stream(options.device) {}
+  explicit Driver(HashTable<Value> handle) : table(std::move(handle)), stream(table.device()) {}
 
   Reply<Value> call(Call call, const Input<Value>& input) {
     const std::size_t n = input.keys.size();

@@ -1,0 +1,191 @@
+// The arithmetic of the step: pooling, sums of gradients, optimizers and rounding.
+#include <numeric>
+
+#include "tests/embedding/reference.h"
+
+namespace emberkv::testing {
+namespace {
+
+using ::testing::AnyOf;
+using ::testing::Each;
+using ::testing::ElementsAre;
+
+const std::vector<Optimizer> kOptimizers = {Sgd{0.02F, 0.1F},
+                                            Adagrad{0.1F, 1e-6F, 0.2F, 0.05F},
+                                            RowwiseAdagrad{{0.1F, 1e-6F, 0.1F, 0.05F}},
+                                            Adam{0.05F, 0.8, 0.95, 1e-2F, 0.05F},
+                                            AdamW{{0.05F, 0.9, 0.999, 1e-3F, 0.3F}},
+                                            Ftrl{0.1F, 0.5F, 0.3F, 0.2F, 0.1F}};
+
+/// A table for each optimizer and dim. They all get the same ids, which must not mix.
+std::vector<EmbeddingTable> mixed_tables(Device device, const std::vector<std::size_t>& dims) {
+  std::vector<EmbeddingTable> tables;
+  for (const Optimizer& optimizer : kOptimizers) {
+    for (const std::size_t dim : dims) {
+      tables.push_back(
+          table_with(options_for(device, 300, dim, Policy::kLru), optimizer, Normal{}));
+    }
+  }
+  return tables;
+}
+
+/// Some tables get several features, and some none.
+Features random_features(std::mt19937& random, std::size_t tables, std::size_t most_ids) {
+  Features features;
+  for (std::size_t f = 0; f < tables + 2; ++f) {
+    const std::size_t table = random() % tables;
+    const std::size_t count = random() % 8 == 0 ? 0 : random() % most_ids;
+    const auto pooling = static_cast<Pooling>(random() % 3);
+    features.push_back(random_ids(random, table, count, 300, pooling));
+  }
+  return features;
+}
+
+void follow_the_reference(const std::vector<EmbeddingTable>& tables, int backwards_a_step,
+                          std::size_t most_ids) {
+  std::mt19937 random(backwards_a_step);
+  Trainer trainer(tables, {0, backwards_a_step > 1});
+  Reference reference(tables);
+  for (int round = 1; round <= 12; ++round) {
+    trainer.padding = std::vector<std::size_t>{0, 4, 1}[round % 3];
+    const Features features = random_features(random, tables.size(), most_ids);
+    const Matrices gradients = random_gradients(random, tables, features);
+    const Matrices expected = reference.forward(features);
+    expect_near(trainer.lookup(features), expected, 2e-4F);
+    expect_near(trainer.train(features, gradients), expected, 2e-4F);
+    reference.backward(features, gradients);
+    if (round % backwards_a_step != 0) continue;
+    reference.step();
+    if (backwards_a_step > 1) trainer.embeddings.step();
+  }
+}
+
+/// Every output of a run of training.
+Matrices outputs_of_training(const std::vector<EmbeddingTable>& tables) {
+  std::mt19937 random(5);
+  Trainer trainer(tables);
+  Matrices outputs;
+  for (int round = 0; round < 4; ++round) {
+    const Features features = random_features(random, tables.size(), 4000);
+    outputs = joined(outputs, trainer.train(features, random_gradients(random, tables, features)));
+  }
+  return outputs;
+}
+
+EMBERKV_SUITE(Training);
+
+TEST_P(Training, FollowsTheReferenceForEveryOptimizerDimAndPooling) {
+  follow_the_reference(mixed_tables(device(), {1, 4, 7, 24, 136}), 1, 100);
+}
+
+TEST_P(Training, FollowsTheReferenceOnLargeBatches) {
+  follow_the_reference(mixed_tables(device(), {8}), 1, 4000);
+}
+
+TEST_P(Training, FollowsTheReferenceWhenGradientsAccumulate) {
+  follow_the_reference(mixed_tables(device(), {3, 8}), 3, 600);
+}
+
+TEST_P(Training, PoolsWithWeightsAndEmptyBags) {
+  Trainer trainer({table_with(options(10, 1), Sgd{1}, Constant{3})});
+  const Ids weighted{0, {5, 6, 5}, Pooling::kSum, {0, 0, 2, 3}, {1, 2, 4}};
+  const Ids mean{0, {6, 7}, Pooling::kMean, {0, 2}};
+  EXPECT_EQ(trainer.train({weighted, mean}, {{100, 1, 10, 100}, {8, 100}}),
+            (Matrices{{0, 9, 12, 0}, {3, 0}}));
+  EXPECT_THAT(trainer.rows({5, 6, 7}), ElementsAre(3 - 41, 3 - 2 - 4, 3 - 4));
+}
+
+TEST_P(Training, CountsEveryGradientOfAVeryHotId) {
+  constexpr std::size_t kCopies = 300'001;
+  Trainer trainer({table_with(options(10)), table_with(options(10))});
+  trainer.train({{0, joined({6}, Keys(kCopies, 7))}, {1, Keys(40, 7)}},
+                {Floats(4 + kCopies * 4, 1), Floats(160, 1)});
+  EXPECT_THAT(trainer.rows({7}), Each(-float{kCopies}));
+  EXPECT_THAT(trainer.rows({7}, 1), Each(-40));
+}
+
+TEST_P(Training, RepeatsBitForBitOnAnyNumberOfThreads) {
+  std::vector<EmbeddingTable> tables = mixed_tables(device(), {8});
+  tables[0].element_type = ElementType::kBFloat16;
+  const Matrices first = outputs_of_training(tables);
+  for (EmbeddingTable& table : tables) table.options.threads = 1;
+  EXPECT_EQ(outputs_of_training(tables), first);
+}
+
+using TrainingOnGpu = OnGpu;
+
+TEST_F(TrainingOnGpu, AgreesWithTheCpuWithinRounding) {
+  expect_near(outputs_of_training(mixed_tables(Device::kGpu, {8})),
+              outputs_of_training(mixed_tables(Device::kCpu, {8})), 2e-4F);
+}
+
+TEST_P(Training, UpdatesTooSmallForSixteenBitsAreNotLost) {
+  for (const auto& [type, gap] :
+       {std::pair(ElementType::kFloat16, 0x1p-10F), std::pair(ElementType::kBFloat16, 0x1p-7F)}) {
+    for (const float start : {1.5F, -1.5F}) {
+      EmbeddingTable table = table_with(options(1000, start > 0 ? 8 : 7), Sgd{1}, Constant{start});
+      table.element_type = type;
+      Trainer trainer({table});
+      const Keys ids = sequence(0, 1000);
+      const Floats tenth_of_a_gap(1000 * table.options.dim, gap / 10);
+      trainer.train({{0, ids}}, {tenth_of_a_gap});
+      EXPECT_THAT(trainer.rows(ids), Each(AnyOf(start, start - gap)));
+      for (int step = 1; step < 20; ++step) trainer.train({{0, ids}}, {tenth_of_a_gap});
+
+      // Each element falls by a binomial number of gaps, with a mean of 2 and a variance of 1.8.
+      const Floats rows = trainer.rows(ids);
+      double falls = 0;
+      double squares = 0;
+      for (const float value : rows) {
+        falls += (start - value) / gap;
+        squares += std::pow((start - value) / gap - 2, 2);
+      }
+      EXPECT_NEAR(falls / static_cast<double>(rows.size()), 2, 0.07);
+      EXPECT_NEAR(squares / static_cast<double>(rows.size()), 1.8, 0.2);
+    }
+  }
+}
+
+TEST_P(Training, SixteenBitRowsFollowFloatRowsToTheirPrecision) {
+  std::vector<EmbeddingTable> tables = mixed_tables(device(), {3, 4});
+  const Matrices exact = outputs_of_training(tables);
+  for (EmbeddingTable& table : tables) table.element_type = ElementType::kFloat16;
+  const Matrices rounded = outputs_of_training(tables);
+  double error = 0;
+  double size = 0;
+  for (std::size_t f = 0; f < exact.size(); ++f) {
+    for (std::size_t i = 0; i < exact[f].size(); ++i) {
+      error += std::abs(rounded[f][i] - exact[f][i]);
+      size += std::abs(exact[f][i]);
+    }
+  }
+  EXPECT_GT(error, 0);
+  EXPECT_LT(error, 0x1p-10 * size);
+}
+
+TEST_P(Training, ARateOfZeroChangesNoRowUnderAnyOptimizer) {
+  for (const Optimizer& optimizer : kOptimizers) {
+    Trainer trainer({table_with(options(4, 1), optimizer, Constant{2})});
+    trainer.embeddings.set_lr(0, 0);
+    trainer.train({{0, {1}}}, {{3}});
+    EXPECT_THAT(trainer.rows({1}), ElementsAre(2));
+  }
+}
+
+TEST_P(Training, AStepScalesItsGradientsAndDropsThemIfTheScaleIsNotFinite) {
+  Trainer trainer({table_with(options(4, 1))}, {0, true});
+  for (const float scale : {INFINITY, 0.25F, NAN}) {
+    const Array<float> on_device(device(), Floats{scale});
+    trainer.train({{0, {1}}}, {{100}});
+    trainer.embeddings.drop_gradients();
+    trainer.train({{0, {1, 1}}}, {{3, 5}});
+    trainer.embeddings.step(on_device.data(), trainer.stream.get());
+    trainer.embeddings.step();
+    trainer.stream.wait();
+  }
+  EXPECT_THAT(trainer.rows({1}), ElementsAre(-2));
+  EXPECT_EQ(trainer.embeddings.progress(0).steps, 1U);
+}
+
+}  // namespace
+}  // namespace emberkv::testing
