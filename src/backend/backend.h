@@ -10,10 +10,8 @@
 //                                      runs update.store(job, piece, update.load(job, piece)).
 //   work_on_rows(extent, pieces, plan, task)
 //                                      The same for work that sees a row whole: task(job, crew).
-//                                      Each of a crew's `size` members runs it, with its own
-//                                      `rank`; crew.sum(x) gives each of them the total of their
-//                                      floats. On a GPU, a crew gets up to Task::kRounds jobs at a
-//                                      time.
+//                                      Each of crew.size members runs it, with its own crew.rank;
+//                                      crew.sum(x) gives each of them the total of their floats.
 //   sort(keys, positions, n, stability, temporary)
 //   scan(flags, sums, n, temporary)    Inclusive sums.
 //   select(flags, indices, count, n, temporary)

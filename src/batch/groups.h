@@ -49,13 +49,11 @@ struct Groups : Runs {
   }
 
   uint32_t* leaders = nullptr;      // By position.
-  uint32_t* occurrences = nullptr;  // By position, for leaders.
+  uint32_t* occurrences = nullptr;  // By position; 1 for all but leaders.
 };
 
-/// What to group. The arrays go by position, and only the keys are required.
-struct KeysToGroup {
-  const Key* keys;
-
+/// Optional arrays, by position, that refine a grouping.
+struct GroupRules {
   /// A position for which this is set leads only if it is set for all its key's positions.
   const bool* yields = nullptr;
 
@@ -74,6 +72,11 @@ struct Grouping {
         best_claims(arena.take<uint32_t>(n)),
         size(static_cast<uint32_t>(n)) {}
 
+  EMBERKV_SHARED void enter(size_t position, Key key) const {
+    groups.sorted_keys[position] = static_cast<uint64_t>(key);
+    groups.positions[position] = static_cast<uint32_t>(position);
+  }
+
   Groups groups;
   uint8_t* heads = nullptr;         // By entry: whether it begins a run.
   uint32_t* best_claims = nullptr;  // By run.
@@ -85,12 +88,8 @@ namespace batch {
 /// A run's highest claim leads it. A claim is a position, with this bit unless the entry yields.
 inline constexpr uint32_t kInsists = 1U << 31;
 
-struct PairKeysWithPositions : Grouping {
-  EMBERKV_SHARED void operator()(size_t i) const {
-    groups.sorted_keys[i] = static_cast<uint64_t>(keys[i]);
-    groups.positions[i] = static_cast<uint32_t>(i);
-    best_claims[i] = 0;
-  }
+struct EnterKeys : Grouping {
+  EMBERKV_SHARED void operator()(size_t position) const { enter(position, keys[position]); }
 
   const Key* keys;
 };
@@ -102,6 +101,12 @@ struct FlagHeads : Grouping {
                            (tables == nullptr ||
                             tables[groups.positions[entry]] == tables[groups.positions[entry - 1]]);
     heads[entry] = continues ? 0 : 1;
+    best_claims[entry] = 0;
+
+    // What holds for a key that does not repeat. It also brings both arrays into the cache, where
+    // NameLeaders can write here and there at little cost.
+    groups.leaders[entry] = static_cast<uint32_t>(entry);
+    groups.occurrences[entry] = 1;
   }
 
   const uint32_t* tables;
@@ -132,9 +137,11 @@ struct NameLeaders : Grouping {
     const uint32_t run = groups.run_numbers[entry] - 1;
     const uint32_t leader = best_claims[run] & ~kInsists;
     const uint32_t position = groups.positions[entry];
-    groups.leaders[position] = leader;
-    if (position != leader) return;
-    groups.occurrences[leader] = groups.starts[run + 1] - groups.starts[run];
+    if (position != leader) {
+      groups.leaders[position] = leader;
+    } else if (const Run whole = groups.run(run); whole.end - whole.begin > 1) {
+      groups.occurrences[leader] = whole.end - whole.begin;
+    }
   }
 };
 
@@ -142,15 +149,21 @@ struct NameLeaders : Grouping {
 
 /// Fills in grouping.groups. A stable sort keeps each run in batch order, which sums need.
 template <class Queue>
-void group_keys(const Queue& queue, const KeysToGroup& batch, Stability stability,
-                const Grouping& grouping, Temporary temporary) {
+void group_entered_keys(const Queue& queue, const GroupRules& rules, Stability stability,
+                        const Grouping& grouping, Temporary temporary) {
   const size_t n = grouping.size;
-  queue.for_each(n, batch::PairKeysWithPositions{grouping, batch.keys});
   queue.sort(grouping.groups.sorted_keys, grouping.groups.positions, n, stability, temporary);
-  queue.for_each(n, batch::FlagHeads{grouping, batch.tables});
+  queue.for_each(n, batch::FlagHeads{grouping, rules.tables});
   queue.scan(grouping.heads, grouping.groups.run_numbers, n, temporary);
-  queue.for_each(n, batch::ClaimRuns{grouping, batch.yields});
+  queue.for_each(n, batch::ClaimRuns{grouping, rules.yields});
   queue.for_each(n, batch::NameLeaders{grouping});
+}
+
+template <class Queue>
+void group_keys(const Queue& queue, const Key* keys, const GroupRules& rules, Stability stability,
+                const Grouping& grouping, Temporary temporary) {
+  queue.for_each(grouping.size, batch::EnterKeys{grouping, keys});
+  group_entered_keys(queue, rules, stability, grouping, temporary);
 }
 
 }  // namespace emberkv::detail

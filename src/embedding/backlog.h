@@ -25,7 +25,10 @@ struct KeptIds {
 struct KeepIds : Step {
   EMBERKV_SHARED void operator()(size_t entry) const {
     const bool whole = *record.seal == fingerprint;
-    if (entry == 0) *kept.seal = whole ? serial : Record::kSpoiled;
+    if (entry == 0) {
+      check_seal();
+      *kept.seal = whole ? serial : Record::kSpoiled;
+    }
     if (entry >= size) return;
     const size_t position = whole ? record.runs.positions[entry] : entry;
     kept.ids[position] = whole ? static_cast<Key>(record.runs.sorted_keys[entry]) : 0;
@@ -55,7 +58,7 @@ class Backlog {
   size_t ids() const { return ids_; }
   size_t lines() const { return lines_; }
 
-  /// Memory for the next keep(). Blocks are reused from step to step.
+  /// Memory for the next backward. Blocks are reused from step to step.
   Scratch& next_block() {
     if (used_ == blocks_.size()) blocks_.emplace_back(*source_);
     return blocks_[used_];
@@ -68,17 +71,21 @@ class Backlog {
     });
   }
 
+  /// The backward is not yet kept: its tape may turn out to be wrong.
   template <class Queue>
-  void keep(const Queue& queue, const Lineup& lineup, const Step& step,
-            const std::vector<Learner>& learners, std::byte* block) {
-    Arena arena(block);
+  KeptIds keep_ids(const Queue& queue, const Step& step, Arena& block) {
     serial_ += 2;
-    const KeptIds ids(arena, lineup.size());
+    const KeptIds ids(block, step.size);
     queue.for_each(std::max(step.size, 1U), KeepIds{step, serial_, ids});
+    return ids;
+  }
 
+  template <class Queue>
+  void keep_gradients(const Queue& queue, const Lineup& lineup, const KeptIds& ids,
+                      const std::vector<Learner>& learners, Arena& block) {
     for (const Span& span : lineup.spans()) {
       const size_t dim = learners[span.table].dim;
-      float* lines = take_lines(arena, span, dim);
+      float* lines = take_lines(block, span, dim);
       const RowShape shape(dim * sizeof(float), span.values,
                            span.lines > 1 ? span.line(1) : nullptr);
       copy_rows<Direction::kOutOfTable>(queue, span.lines, shape, KeepLine{span, lines, dim});
@@ -88,6 +95,7 @@ class Backlog {
       kept.values = lines;
       kept.stride = dim;
       kept.kept_origins = ids.origins + span.first;
+      kept.kept_first_line = span.first_line;
       kept.kept_seal = ids.seal;
       kept.expected_seal = serial_;
     }

@@ -3,7 +3,7 @@
 //
 //   lookup     read_features -> find_ids                 -> gather
 //   forward    read_features -> group_keys -> upsert_ids -> gather
-//   backward                    the forward's groups     -> update_rows, or Backlog::keep
+//   backward                    the forward's groups     -> update_rows, or into the Backlog
 //   step       read_features -> group_keys               -> update_rows
 #pragma once
 
@@ -61,7 +61,7 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
 
     const StepScratch scratch = take_scratch(turns, StepKind::kForward, tape);
     const Upsert& upsert = scratch.upsert;
-    read_features(turns.queue(), lineup_, upsert);
+    read_features(turns.queue(), lineup_, upsert, scratch.grouping);
     check_on_device(turns);
     group_ids(turns, scratch);
     size_t work = 0;
@@ -82,9 +82,9 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     check_tape(turns, tape);
     const StepScratch scratch = take_scratch(turns, StepKind::kBackward, tape);
     if (options_.accumulate) return keep_for_step(turns, scratch.upsert);
-    check_seal(turns, scratch.upsert);
-    upload_lineup(turns.queue(), lineup_, scratch.upsert);
+    upload_lineup(turns.queue(), lineup_, scratch.upsert, nullptr);
     update(turns, scratch, nullptr);
+    check_on_device(turns);
   }
 
   void step(const float* scale, Stream stream) override {
@@ -101,7 +101,7 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     for (const Span& span : backlog_.spans()) lineup_.add(span);
     lineup_.close();
     const StepScratch scratch = take_scratch(turns, StepKind::kDeferredUpdate, {});
-    read_features(turns.queue(), lineup_, scratch.upsert);
+    read_features(turns.queue(), lineup_, scratch.upsert, scratch.grouping);
     group_ids(turns, scratch);
     update(turns, scratch, scale);
     backlog_.clear();
@@ -157,11 +157,6 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     turns.buffers(tables_[0].backend());
   }
 
-  void check_seal(const Turns& turns, const Step& step) {
-    turns.queue().for_each(1, CheckSeal{step});
-    check_on_device(turns);
-  }
-
   /// Throws for what the passes so far have found, if that takes no wait or a wait was asked for.
   void check_on_device(const Turns& turns) {
     if (tables_[0].options().device == Device::kGpu && !options_.check_offsets) return;
@@ -213,9 +208,8 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
   void group_ids(const Turns& turns, const StepScratch& scratch) const {
     const Step& step = scratch.upsert;
     if (step.size == 0) return;
-    group_keys(turns.queue(),
-               {step.ids, nullptr, step.spans.slice_count > 1 ? step.tables : nullptr},
-               Stability::kStable, scratch.grouping, scratch.temporary);
+    group_entered_keys(turns.queue(), {nullptr, step.spans.slice_count > 1 ? step.tables : nullptr},
+                       Stability::kStable, scratch.grouping, scratch.temporary);
   }
 
   void gather_outputs(const Turns& turns, const Step& step) const {
@@ -235,10 +229,11 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
   void keep_for_step(const Turns& turns, const Step& step) {
     check_totals(turns, backlog_.ids() + step.size, backlog_.lines() + step.lines);
     check_same_capture(turns);
-    std::byte* block = tables_[0].borrow(backlog_.next_block(), turns.first(),
-                                         Backlog::bytes_for(lineup_, tables_.learners()));
-    check_seal(turns, step);
-    backlog_.keep(turns.queue(), lineup_, step, tables_.learners(), block);
+    Arena arena(tables_[0].borrow(backlog_.next_block(), turns.first(),
+                                  Backlog::bytes_for(lineup_, tables_.learners())));
+    const KeptIds ids = backlog_.keep_ids(turns.queue(), step, arena);
+    check_on_device(turns);
+    backlog_.keep_gradients(turns.queue(), lineup_, ids, tables_.learners(), arena);
   }
 
   const EmbeddingOptions options_;

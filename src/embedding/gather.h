@@ -1,4 +1,4 @@
-// Writes the outputs, straight from the rows that the ids' Terms point to.
+// Writes the outputs, straight from the ids' rows in their tables.
 #pragma once
 
 #include "src/embedding/step.h"
@@ -33,14 +33,14 @@ struct PlanSequenceLine {
   EMBERKV_SHARED Job operator()(size_t i) const {
     const RunJob line = plan(i);
     if (line.to == nullptr) return {};
-    return {line.to, plan.terms[line.begin].row, line.begin};
+    return {line.to, plan.addresses[line.begin], line.begin};
   }
 
   PlanLine plan;
 };
 
 template <class Format>
-struct RowReader {
+struct RowReader : Step {
   using Elements = typename Format::Elements;
 
   /// An id without a row reads just what it would have started with.
@@ -48,14 +48,10 @@ struct RowReader {
     Elements elements;
     for (int c = 0; c < Format::kWidth; ++c) {
       elements.lanes[c] = nearest<typename Format::Element>(
-          learners[terms[position].table].initial_value(ids[position], piece * Format::kWidth + c));
+          learners[tables[position]].initial_value(ids[position], piece * Format::kWidth + c));
     }
     return elements;
   }
-
-  const Learner* learners;
-  const Term* terms;
-  const Key* ids;
 };
 
 template <class Format>
@@ -86,20 +82,25 @@ struct PoolBag : RowReader<Format> {
     constexpr uint32_t kAtOnce = 4;
     Piece total{};
     for (uint32_t first = job.begin; first < job.end; first += kAtOnce) {
-      Term terms[kAtOnce];
+      const std::byte* rows[kAtOnce];
+      float factors[kAtOnce];
       Elements held[kAtOnce] = {};
       EMBERKV_UNROLL(4)
-      for (uint32_t k = 0; k < kAtOnce; ++k) terms[k] = this->terms[lesser(first + k, job.end - 1)];
+      for (uint32_t k = 0; k < kAtOnce; ++k) {
+        const uint32_t position = lesser(first + k, job.end - 1);
+        rows[k] = this->addresses[position];
+        factors[k] = this->record.origins[position].factor;
+      }
       EMBERKV_UNROLL(4)
       for (uint32_t k = 0; k < kAtOnce; ++k) {
-        if (terms[k].row != nullptr) held[k] = load_piece<Elements>(terms[k].row, piece);
+        if (rows[k] != nullptr) held[k] = load_piece<Elements>(rows[k], piece);
       }
       EMBERKV_UNROLL(4)
       for (uint32_t k = 0; k < kAtOnce; ++k) {
         if (first + k >= job.end) break;
         const Piece row =
-            Format::widened(terms[k].row != nullptr ? held[k] : this->initial(first + k, piece));
-        for (int c = 0; c < Format::kWidth; ++c) total.lanes[c] += terms[k].factor * row.lanes[c];
+            Format::widened(rows[k] != nullptr ? held[k] : this->initial(first + k, piece));
+        for (int c = 0; c < Format::kWidth; ++c) total.lanes[c] += factors[k] * row.lanes[c];
       }
     }
     return total;
@@ -115,7 +116,7 @@ template <class Queue>
 void gather(const Queue& queue, const Step& step, const Stretch& stretch, const Learner& like) {
   with_format(like.element_type, stretch.aligned && like.dim % kWide == 0, [&](auto format) {
     using Format = decltype(format);
-    const RowReader<Format> reader{step.learners, step.terms, step.ids};
+    const RowReader<Format> reader{step};
     const uint32_t pieces = like.dim / Format::kWidth;
     if (stretch.has_sequences) {
       queue.move_rows(stretch.lines, pieces, PlanSequenceLine{{step, stretch.first_line, false}},

@@ -13,12 +13,10 @@
 
 namespace emberkv::detail {
 
-/// Where an id's gradient is: which line of which feature, and what share of it.
-struct alignas(16) Origin {
-  uint32_t span;
-  uint32_t line;  // Counting from the feature's first.
+/// The line of output that an id went into, and with what weight.
+struct alignas(8) Origin {
+  uint32_t line;
   float factor;
-  uint32_t table;
 };
 
 /// A feature as the device sees it.
@@ -48,6 +46,7 @@ struct Span {
   // Only in step(): what an earlier backward kept, which counts if it still bears its seal.
   const Origin* kept_origins;
   const uint32_t* kept_seal;
+  uint32_t kept_first_line;
   uint32_t expected_seal;
 };
 
@@ -67,8 +66,8 @@ struct Spans {
     return last_not_above(count, line, [&](uint32_t s) { return spans[s].first_line; });
   }
 
-  const Span* spans;
-  const Slice* slices;
+  Span* spans;
+  Slice* slices;
   uint32_t count;
   uint32_t slice_count;
 };

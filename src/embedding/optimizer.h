@@ -11,6 +11,12 @@ namespace emberkv::detail {
 
 enum class Method : uint8_t { kSgd, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
 
+/// How many floats of state each element has. A row's state is that many arrays of `dim`.
+EMBERKV_SHARED constexpr int slots_of(Method method) {
+  if (method == Method::kAdam || method == Method::kFtrl) return 2;
+  return method == Method::kAdagrad ? 1 : 0;
+}
+
 /// Every optimizer in one form.
 struct Rule {
   Rule() = default;
@@ -43,14 +49,8 @@ struct Rule {
     return std::visit([](const auto& chosen) { return Rule(chosen); }, optimizer);
   }
 
-  /// How many floats of state each element has. A row's state is that many arrays of `dim`.
-  EMBERKV_SHARED int slots() const {
-    if (method == Method::kAdam || method == Method::kFtrl) return 2;
-    return method == Method::kAdagrad ? 1 : 0;
-  }
-
   size_t state_dim(size_t dim) const {
-    return method == Method::kRowwiseAdagrad ? 1 : slots() * dim;
+    return method == Method::kRowwiseAdagrad ? 1 : slots_of(method) * dim;
   }
 
   /// Steps count from 1.
@@ -71,23 +71,30 @@ struct Rule {
     return sqrtf(initial_squares + squares) + eps;
   }
 
-  /// Takes one element's decayed gradient. Row-wise Adagrad is SGD with a step size of its own.
-  EMBERKV_SHARED void update(float g, float& value, float& first, float& second) const {
-    switch (method) {
-      case Method::kAdagrad:
-        first += g * g;
-        value -= step_size * g / root_of(first);
-        return;
-      case Method::kAdam:
-        first += mean_rate * (g - first);
-        second += square_rate * (g * g - second);
-        value -= lr * shrink * value + step_size * first / root_of(second);
-        return;
-      case Method::kFtrl:
-        return update_by_ftrl(g, value, first, second);
-      default:
-        value -= step_size * g;
+  /// Takes the decayed gradients of some elements. Row-wise Adagrad is SGD on a scaled gradient.
+  template <int kCount>
+  EMBERKV_SHARED void update(const float (&g)[kCount], float (&values)[kCount],
+                             float (&first)[kCount], float (&second)[kCount]) const {
+    if (method == Method::kAdagrad) {
+      for (int c = 0; c < kCount; ++c) update_by_adagrad(g[c], values[c], first[c]);
+    } else if (method == Method::kAdam) {
+      for (int c = 0; c < kCount; ++c) update_by_adam(g[c], values[c], first[c], second[c]);
+    } else if (method == Method::kFtrl) {
+      for (int c = 0; c < kCount; ++c) update_by_ftrl(g[c], values[c], first[c], second[c]);
+    } else {
+      for (int c = 0; c < kCount; ++c) values[c] -= step_size * g[c];
     }
+  }
+
+  EMBERKV_SHARED void update_by_adagrad(float g, float& value, float& squares) const {
+    squares += g * g;
+    value -= step_size * g / root_of(squares);
+  }
+
+  EMBERKV_SHARED void update_by_adam(float g, float& value, float& mean, float& square) const {
+    mean += mean_rate * (g - mean);
+    square += square_rate * (g * g - square);
+    value -= lr * shrink * value + step_size * mean / root_of(square);
   }
 
   EMBERKV_SHARED void update_by_ftrl(float g, float& value, float& squares, float& linear) const {

@@ -1,4 +1,4 @@
-// Finds each id's row, and leaves it as the id's Term. For training, this is an upsert (see
+// Finds the address of each id's row. For training, this is an upsert (see
 // src/table/upsert.h) in which each pass serves all tables at once.
 #pragma once
 
@@ -9,11 +9,9 @@ namespace emberkv::detail {
 
 struct FindId : Step {
   EMBERKV_SHARED void operator()(size_t position) const {
-    const Origin origin = record.origins[position];
-    const State& state = *learners[origin.table].state;
+    const State& state = *learners[tables[position]].state;
     const RowNumber row = state.index.find(ids[position]);
-    terms[position] = {row != kNoRow ? state.rows.address(row) : nullptr, origin.factor,
-                       origin.table};
+    addresses[position] = row != kNoRow ? state.rows.address(row) : nullptr;
   }
 };
 
@@ -22,7 +20,7 @@ struct CountHits : Step {
   EMBERKV_SHARED void operator()(Team& team, size_t job) const {
     const Slice slice = spans.slices[job];
     const uint64_t hits = team.sum(slice.size, [&](size_t i) -> uint64_t {
-      return terms[slice.first + i].row != nullptr ? 1 : 0;
+      return addresses[slice.first + i] != nullptr ? 1 : 0;
     });
     team.finish([&] {
       Counters& counters = learners[slice.table].state->counters;
@@ -92,15 +90,14 @@ struct StartRow : Upsert {
     Key id;
     const Learner* learner;
   };
-  static constexpr uint32_t kRounds = 32;
 
   EMBERKV_SHARED Job operator()(size_t position) const {
-    const Origin origin = record.origins[position];
-    const Learner& learner = learners[origin.table];
+    const Outcome outcome = outcomes[position];
+    const Learner& learner = learners[tables[position]];
     const RowNumber row = rows[groups.leader(position)];
     std::byte* address = row != kNoRow ? learner.state->rows.address(row) : nullptr;
-    terms[position] = {address, origin.factor, origin.table};
-    if (outcomes[position] != Outcome::kInserted) return {};
+    addresses[position] = address;
+    if (outcome != Outcome::kInserted) return {};
     link_row(learner.state->index, learner.state->pool, ids[position], row);
     return {address, ids[position], &learner};
   }

@@ -12,14 +12,12 @@ struct ReadFeatures : Step {
   }
 
   EMBERKV_SHARED void read_id(size_t position) const {
-    const uint32_t s = spans.with_position(position);
-    const Span& span = spans.spans[s];
+    const Span& span = spans.spans[spans.with_position(position)];
     const auto i = static_cast<uint32_t>(position - span.first);
-    Origin origin{s, i, 1, span.table};
+    Origin origin{i, 1};
     if (span.kept_origins != nullptr) {
       if (*span.kept_seal != span.expected_seal) spoil(kNoFault);
-      origin.line = span.kept_origins[i].line;
-      origin.factor = span.kept_origins[i].factor;
+      origin = {span.kept_origins[i].line - span.kept_first_line, span.kept_origins[i].factor};
     } else if (span.pooled()) {
       origin.line =
           last_not_above(span.lines, int64_t{i}, [&](uint32_t b) { return span.offsets[b]; });
@@ -31,9 +29,10 @@ struct ReadFeatures : Step {
             static_cast<float>(end - static_cast<uint64_t>(span.bag_start(origin.line)));
       }
     }
-    record.origins[position] = origin;
+    record.origins[position] = {span.first_line + origin.line, origin.factor};
     ids[position] = span.ids[i];
     tables[position] = span.table;
+    if (grouping.size > 0) grouping.enter(position, ids[position]);
     if (span.scores != nullptr) scores[position] = span.scores[i];
   }
 
@@ -47,13 +46,15 @@ struct ReadFeatures : Step {
       spoil(1 + span.number);
     }
   }
+
+  Grouping grouping;  // Empty for a lookup.
 };
 
 template <class Queue>
-void read_features(const Queue& queue, const Lineup& lineup, const Step& step) {
-  upload_lineup(queue, lineup, step);
-  fill(queue, step.record.seal, 1, step.fingerprint);
-  queue.for_each(std::max(step.size, step.lines), ReadFeatures{step});
+void read_features(const Queue& queue, const Lineup& lineup, const Step& step,
+                   const Grouping& grouping = {}) {
+  upload_lineup(queue, lineup, step, step.record.seal);
+  queue.for_each(std::max(step.size, step.lines), ReadFeatures{step, grouping});
 }
 
 }  // namespace emberkv::detail

@@ -21,9 +21,9 @@ struct Record {
   Runs runs;
 };
 
-/// A row to be summed: an id's embedding going forward, and its gradient going back.
+/// One occurrence's share of its id's gradient.
 struct alignas(16) Term {
-  const std::byte* row;  // Null for an id that is not in its table.
+  const std::byte* row;
   float factor;
   uint32_t table;
 };
@@ -44,7 +44,6 @@ struct Step {
               static_cast<uint32_t>(lineup.slices().size())},
         size(static_cast<uint32_t>(lineup.size())),
         lines(static_cast<uint32_t>(lineup.lines())),
-        terms(arena.take<Term>(size)),
         counter(arena.take<uint64_t>(1)),
         live_runs(arena.take<uint32_t>(1)) {}
 
@@ -55,10 +54,14 @@ struct Step {
     if (first && why != kNoFault) *fault = why;
   }
 
+  /// A spoiled record has been reported already.
+  EMBERKV_SHARED void check_seal() const {
+    if (*record.seal != fingerprint && *record.seal != Record::kSpoiled) *fault = kWrongTape;
+  }
+
   Spans spans;
   uint32_t size;
   uint32_t lines;
-  Term* terms;  // By position going forward, and by entry going back.
   uint64_t* counter;
   uint32_t* live_runs;  // How many runs get an update: all, or none.
 
@@ -70,34 +73,43 @@ struct Step {
   // By position, for the calls that read ids.
   Key* ids = nullptr;
   uint32_t* tables = nullptr;
-  Score* scores = nullptr;  // For the tables that take them.
+  Score* scores = nullptr;                // For the tables that take them.
+  const std::byte** addresses = nullptr;  // Of the ids' rows; null for an id that has none.
+
+  Term* terms = nullptr;  // By entry, for an update.
 };
 
-template <class T, size_t kCount>
-struct StoreItems {
-  EMBERKV_SHARED void operator()(size_t i) const { to[i] = items[i]; }
-
-  T* to;
-  T items[kCount];
-};
-
-/// Items travel as a pass's arguments. A copy would have to wait for the stream, or read host
+/// The lineup travels as a pass's arguments. A copy would have to wait for the stream, or read host
 /// memory that has changed by the time a graph is replayed.
-template <class Queue, class T>
-void upload(const Queue& queue, const std::vector<T>& items, const T* to) {
-  constexpr size_t kCount = 3072 / sizeof(T);  // CUDA allows 4 KiB of arguments.
-  for (size_t first = 0; first < items.size(); first += kCount) {
-    StoreItems<T, kCount> pass{const_cast<T*>(to) + first, {}};
-    const size_t count = std::min(kCount, items.size() - first);
-    std::copy_n(&items[first], count, pass.items);
+struct StoreLineup {
+  static constexpr size_t kCount = 24;  // CUDA allows 4 KiB of arguments.
+
+  EMBERKV_SHARED void operator()(size_t i) const {
+    to.spans[first + i] = spans[i];
+    if (first + i < to.slice_count) to.slices[first + i] = slices[i];
+    if (i == 0 && seal != nullptr) *seal = fingerprint;
+  }
+
+  Spans to;
+  size_t first;
+  uint32_t* seal;
+  uint32_t fingerprint;
+  Span spans[kCount] = {};
+  Slice slices[kCount] = {};
+};
+
+/// Also sets `seal`, if it is given, to the step's fingerprint.
+template <class Queue>
+void upload_lineup(const Queue& queue, const Lineup& lineup, const Step& step, uint32_t* seal) {
+  for (size_t first = 0; first < step.spans.count; first += StoreLineup::kCount) {
+    StoreLineup pass{step.spans, first, seal, step.fingerprint};
+    const size_t count = lesser(StoreLineup::kCount, step.spans.count - first);
+    for (size_t i = 0; i < count; ++i) {
+      pass.spans[i] = lineup.spans()[first + i];
+      if (first + i < step.spans.slice_count) pass.slices[i] = lineup.slices()[first + i];
+    }
     queue.for_each(count, pass);
   }
-}
-
-template <class Queue>
-void upload_lineup(const Queue& queue, const Lineup& lineup, const Step& step) {
-  upload(queue, lineup.spans(), step.spans.spans);
-  upload(queue, lineup.slices(), step.spans.slices);
 }
 
 }  // namespace emberkv::detail

@@ -32,7 +32,11 @@ struct StepScratch {
       upsert.rows = arena.take<RowNumber>(n);
       upsert.outcomes = arena.take<Outcome>(n);
       upsert.admission = AdmissionScratch(arena, n);
-    } else if (kind != StepKind::kLookup) {
+    }
+    if (kind == StepKind::kLookup || kind == StepKind::kForward) {
+      upsert.addresses = arena.take<const std::byte*>(n);
+    } else {
+      upsert.terms = arena.take<Term>(n);
       scratch.blocks = arena.take<std::byte>(SumTree::bytes(n, widest_dim * sizeof(float)));
     }
     return scratch;

@@ -62,9 +62,8 @@ class TrainedTables {
     Buffer((*this)[0].memory(), size() * sizeof(Learner), aside.stream(), "optimizers")
         .swap(on_device_);
     Buffer(shared_memory_, sizeof(Fault), aside.stream(), "reports of bad offsets").swap(fault_);
-    upload(turns.queue(), learners_, learners_on_device());
     fill(turns.queue(), fault(), 1, kNoFault);
-    aside.wait();
+    turns.queue().copy_and_wait(learners_on_device(), learners_.data(), size() * sizeof(Learner));
   }
 
   ~TrainedTables() {

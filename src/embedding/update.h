@@ -7,18 +7,15 @@
 
 namespace emberkv::detail {
 
-struct CheckSeal : Step {
-  EMBERKV_SHARED void operator()(size_t /*once*/) const {
-    if (*record.seal != fingerprint && *record.seal != Record::kSpoiled) *fault = kWrongTape;
-  }
-};
-
 /// Decides whether the step counts, begins it for each table, and aims each Term at its gradient.
 struct BeginUpdate : Step {
   EMBERKV_SHARED void operator()(size_t i) const {
     const float factor = scale != nullptr ? *scale : 1;
     const bool live = *record.seal == fingerprint && fabsf(factor) < INFINITY;
-    if (i == 0) *live_runs = live && size > 0 ? record.runs.run_numbers[size - 1] : 0;
+    if (i == 0) {
+      check_seal();
+      *live_runs = live && size > 0 ? record.runs.run_numbers[size - 1] : 0;
+    }
     if (!live) return;
     if (i < spans.slice_count) {
       Learner& learner = learners[spans.slices[i].table];
@@ -26,9 +23,9 @@ struct BeginUpdate : Step {
     }
     if (i < size) {
       const Origin origin = record.origins[record.runs.positions[i]];
-      const float* gradient = spans.spans[origin.span].line(origin.line);
-      terms[i] = {reinterpret_cast<const std::byte*>(gradient), factor * origin.factor,
-                  origin.table};
+      const Span& span = spans.spans[spans.with_line(origin.line)];
+      terms[i] = {reinterpret_cast<const std::byte*>(span.line(origin.line - span.first_line)),
+                  factor * origin.factor, span.table};
     }
   }
 
@@ -41,10 +38,14 @@ struct GradientLeaves {
   using Sum = float;
   using Sums = Vector<float, kWidth>;
 
-  EMBERKV_SHARED void add(Sums& total, uint32_t entry, uint32_t piece) const {
-    const Term term = terms[entry];
-    const auto gradient = load_piece<Sums>(term.row, piece);
-    for (int c = 0; c < kWidth; ++c) total.lanes[c] += term.factor * gradient.lanes[c];
+  EMBERKV_SHARED static Sums piece_of(const Term& term, uint32_t piece) {
+    auto gradient = load_piece<Sums>(term.row, piece);
+    for (float& lane : gradient.lanes) lane *= term.factor;
+    return gradient;
+  }
+
+  EMBERKV_SHARED Sums leaf(uint32_t entry, uint32_t piece) const {
+    return piece_of(load_piece<Term>(reinterpret_cast<const std::byte*>(terms), entry), piece);
   }
 
   EMBERKV_SHARED bool wanted(uint32_t entry) const {
@@ -59,21 +60,25 @@ struct GradientLeaves {
 
 /// Looks each id up again, which is why a gradient cannot land on a row that has changed hands.
 struct PlanUpdate : Step {
+  /// Most runs have one entry. With its Term at hand, the gradient and the row load side by side.
   struct Job : RunJob {
-    const Learner* learner;
+    Term first_term;
     uint64_t noise;
+    Method method;
   };
 
   EMBERKV_SHARED Job operator()(size_t r) const {
     const Run run = record.runs.run(r);
-    const Learner& learner = learners[terms[run.begin].table];
+    const Term term = terms[run.begin];
     const auto id = static_cast<Key>(record.runs.sorted_keys[run.begin]);
+    const Learner& learner = learners[term.table];
     if (learner.shape != shape) return {};
     const RowNumber row = learner.state->index.find(id);
     if (row == kNoRow) return {};
     return {{learner.state->rows.address(row), run.begin, run.end},
-            &learner,
-            draw_bits(~learner.stream_of(id), learner.steps)};
+            term,
+            draw_bits(~learner.stream_of(id), learner.steps),
+            learner.rule.method};
   }
 
   uint32_t shape;
@@ -85,25 +90,26 @@ struct UpdateRow {
   using Floats = typename Format::Floats;
   using Elements = typename Format::Elements;
   static constexpr int kWidth = Format::kWidth;
-  static constexpr uint32_t kRounds = 8;
 
   template <class Crew>
   EMBERKV_SHARED void operator()(const Job& job, const Crew& crew) const {
-    const Rule& rule = job.learner->rule;
-    const float row_scale = rule.method == Method::kRowwiseAdagrad ? accumulate_row(job, crew) : 1;
-    const int slots = rule.slots();
+    const float scale = job.method == Method::kRowwiseAdagrad ? accumulate_row(job, crew) : 1;
+    const int slots = slots_of(job.method);
+    const Rule& rule = rule_of(job);
     std::byte* state = job.to + state_offset;
     for (uint32_t piece = crew.rank; piece < pieces; piece += crew.size) {
       auto elements = load_piece<Elements>(job.to, piece);
       auto first = slots > 0 ? load_piece<Floats>(state, piece) : Floats{};
       auto second = slots > 1 ? load_piece<Floats>(state, pieces + piece) : Floats{};
-      const Floats gradient = gradients.sum(job, piece);
+      Floats gradient = gradient_of(job, piece);
+      Floats values = Format::widened(elements);
       for (int c = 0; c < kWidth; ++c) {
-        float value = to_float(elements.lanes[c]);
-        rule.update(row_scale * rule.decayed(gradient.lanes[c], value), value, first.lanes[c],
-                    second.lanes[c]);
+        gradient.lanes[c] = scale * rule.decayed(gradient.lanes[c], values.lanes[c]);
+      }
+      rule.update(gradient.lanes, values.lanes, first.lanes, second.lanes);
+      for (int c = 0; c < kWidth; ++c) {
         elements.lanes[c] = rounded_at_random<typename Format::Element>(
-            value, draw_bits(job.noise, piece * kWidth + c));
+            values.lanes[c], draw_bits(job.noise, piece * kWidth + c));
       }
       store_piece(job.to, piece, elements);
       if (slots > 0) store_piece(state, piece, first);
@@ -111,15 +117,24 @@ struct UpdateRow {
     }
   }
 
+  EMBERKV_SHARED Floats gradient_of(const Job& job, uint32_t piece) const {
+    if (job.end - job.begin > 1) return gradients.sum(job, piece);
+    return gradients.leaves.piece_of(job.first_term, piece);
+  }
+
+  EMBERKV_SHARED const Rule& rule_of(const Job& job) const {
+    return gradients.leaves.learners[job.first_term.table].rule;
+  }
+
   /// Row-wise Adagrad needs the whole gradient before it can change any element. Returns what to
   /// multiply the gradient by; summing it a second time finds it in the cache.
   template <class Crew>
   EMBERKV_SHARED float accumulate_row(const Job& job, const Crew& crew) const {
-    const Rule& rule = job.learner->rule;
+    const Rule& rule = rule_of(job);
     float squares = 0;
     for (uint32_t piece = crew.rank; piece < pieces; piece += crew.size) {
       const Floats values = Format::widened(load_piece<Elements>(job.to, piece));
-      const Floats gradient = gradients.sum(job, piece);
+      const Floats gradient = gradient_of(job, piece);
       for (int c = 0; c < kWidth; ++c) {
         const float g = rule.decayed(gradient.lanes[c], values.lanes[c]);
         squares += g * g;

@@ -100,7 +100,8 @@ class Admission {
         batch_.size,
         [&](size_t i) -> uint64_t {
           const Outcome outcome = batch_.outcomes[i];
-          if (outcome == Outcome::kFound) return uint64_t{batch_.uses.count(i)} << 32;
+          const uint64_t occurrences = batch_.uses.count(i);
+          if (outcome == Outcome::kFound) return occurrences << 32;
           return outcome == Outcome::kInserted ? 1 : 0;
         },
         [&](size_t i, uint64_t own, uint64_t before) {

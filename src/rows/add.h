@@ -30,11 +30,14 @@ struct DeltaLeaves : Deltas {
   using Sum = typename Math::Sum;
   using Sums = Vector<Sum, kWidth>;
 
-  EMBERKV_SHARED void add(Sums& total, uint32_t entry, uint32_t piece) const {
+  EMBERKV_SHARED Sums leaf(uint32_t entry, uint32_t piece) const {
     const size_t position = positions != nullptr ? positions[entry] : entry;
     const auto delta = load_piece<Elements, Reuse::kNever>(rows + position * row_bytes, piece);
-    if (included != nullptr && !included[position]) return;
-    for (int c = 0; c < kWidth; ++c) total.lanes[c] += Math::to_sum(delta.lanes[c]);
+    const bool counts = included == nullptr || included[position];
+    Sums sums;
+    for (int c = 0; c < kWidth; ++c)
+      sums.lanes[c] = counts ? Math::to_sum(delta.lanes[c]) : nothing<Sum>();
+    return sums;
   }
 
   EMBERKV_SHARED static bool wanted(uint32_t /*entry*/) { return true; }

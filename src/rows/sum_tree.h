@@ -2,7 +2,7 @@
 //
 // One hot key can be a large share of a batch, so sums are prepared as a tree. Level 0 is the rows,
 // its *leaves*; a *block* of level l is the sum of 16 blocks of level l - 1, and is computed only
-// if it lies wholly inside one run. Any run is then covered by at most 30 blocks of each level.
+// if it lies wholly inside one run. Any run is then covered by a few dozen blocks of each level.
 #pragma once
 
 #include "src/backend/backend.h"
@@ -21,6 +21,12 @@ template <class T, int kCount>
 struct Vector {
   T lanes[kCount];
 };
+
+/// Adding it changes no bit.
+template <class Sum>
+EMBERKV_SHARED constexpr Sum nothing() {
+  return static_cast<Sum>(-0.0);
+}
 
 struct SumTree {
   static constexpr uint32_t kLevelBits = 4;
@@ -50,8 +56,8 @@ struct SumTree {
 };
 
 /// Sums one piece of a run's rows. `Leaves` has the types Sum and Sums (a Vector of them), and
-///   add(total, entry, piece)   Adds that piece of one entry's row.
-///   wanted(entry)              Whether the entry's run needs blocks.
+///   leaf(entry, piece)   That piece of one entry's row.
+///   wanted(entry)        Whether the entry's run needs blocks.
 template <class Leaves>
 struct RunSum {
   using Sum = typename Leaves::Sum;
@@ -73,32 +79,42 @@ struct RunSum {
     for (int p = 0; p < kParts; ++p) store_piece(block, piece * kParts + p, parts.lanes[p]);
   }
 
-  EMBERKV_SHARED void add_blocks(Sums& total, const std::byte* first, uint32_t count,
-                                 uint32_t piece) const {
-    EMBERKV_UNROLL(4)
-    for (uint32_t b = 0; b < count; ++b) {
-      const Sums block = load_sums(first + size_t{b} * tree.block_bytes, piece);
-      for (int c = 0; c < kWidth; ++c) total.lanes[c] += block.lanes[c];
+  /// Adds item(0) to item(count - 1) in order. It loads a few before it adds any, so that their
+  /// waits overlap; loading the last one again is cheaper than a branch between them.
+  template <class Item>
+  EMBERKV_SHARED static void add_items(Sums& total, uint32_t count, const Item& item) {
+    constexpr uint32_t kAtOnce = 4;
+    for (uint32_t first = 0; first < count; first += kAtOnce) {
+      Sums held[kAtOnce];
+      EMBERKV_UNROLL(4)
+      for (uint32_t k = 0; k < kAtOnce; ++k) held[k] = item(lesser(first + k, count - 1));
+      EMBERKV_UNROLL(4)
+      for (uint32_t k = 0; k < kAtOnce; ++k) {
+        for (int c = 0; c < kWidth; ++c) {
+          total.lanes[c] += first + k < count ? held[k].lanes[c] : nothing<Sum>();
+        }
+      }
     }
   }
 
   EMBERKV_SHARED Sums sum(const RunJob& job, uint32_t piece) const {
+    if (job.end - job.begin == 1) return leaves.leaf(job.begin, piece);
     Sums total;
-    for (Sum& lane : total.lanes) lane = static_cast<Sum>(-0.0);  // Adding it changes no bit.
+    for (Sum& lane : total.lanes) lane = nothing<Sum>();
     for (uint32_t at = job.begin; at < job.end;) {
       // Take the largest blocks that start here and fit, up to where a larger one could start.
       const int fitting_bits = lowest_bit(at | 1U << (bit_width(job.end - at) - 1));
       const uint32_t level = lesser(fitting_bits / SumTree::kLevelBits, tree.top_level);
       const uint32_t shift = level * SumTree::kLevelBits;
       const uint32_t first = at >> shift;
-      const uint32_t count =
-          lesser((job.end - at) >> shift, SumTree::kFanIn - first % SumTree::kFanIn);
+      uint32_t count = (job.end - at) >> shift;
+      if (count >= SumTree::kFanIn) count = SumTree::kFanIn - first % SumTree::kFanIn;
       if (level == 0) {
-        EMBERKV_UNROLL(4)
-        for (uint32_t entry = first; entry < first + count; ++entry)
-          leaves.add(total, entry, piece);
+        add_items(total, count, [&](uint32_t i) { return leaves.leaf(first + i, piece); });
       } else {
-        add_blocks(total, tree.block(level, first), count, piece);
+        const std::byte* blocks = tree.block(level, first);
+        add_items(total, count,
+                  [&](size_t i) { return load_sums(blocks + i * tree.block_bytes, piece); });
       }
       at += count << shift;
     }
@@ -132,13 +148,13 @@ struct NextLevel : RunSum<Leaves> {
   }
 };
 
-/// Computes the blocks for runs of up to `longest_run` entries.
+/// Computes the levels that are worth a pass, for runs of up to `longest_run` entries.
 template <class Queue, class Leaves>
 RunSum<Leaves> prepare_sums(const Queue& queue, const Leaves& leaves, const SumTree& tree,
                             size_t longest_run) {
   RunSum<Leaves> sums{leaves, tree};
   const uint32_t pieces = tree.block_bytes / sizeof(typename Leaves::Sums);
-  for (size_t span = SumTree::kFanIn; span <= longest_run; span *= SumTree::kFanIn) {
+  for (size_t span = SumTree::kFanIn; 2 * span <= longest_run; span *= SumTree::kFanIn) {
     queue.move_rows(tree.size / span, pieces, NextLevel<Leaves>{sums}, NextLevel<Leaves>{sums});
     ++sums.tree.top_level;
   }

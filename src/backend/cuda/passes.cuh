@@ -15,8 +15,8 @@ inline constexpr uint32_t kBlockWarps = kBlockThreads / kWarpSize;
 
 // Grids are sized for Extent::expected, and stride in case there are more items.
 //
-// Asking for just one block on a multiprocessor frees the compiler from aiming at 32 registers,
-// which it would do by loading a bucket in two halves, one after the other.
+// Asking for few blocks on a multiprocessor frees the compiler from aiming at 32 registers, which
+// it would do by issuing loads one after another that should be in flight together.
 
 template <class Body>
 __global__ void __launch_bounds__(kBlockThreads, 1) for_each_kernel(Extent extent, Body body) {
@@ -126,7 +126,7 @@ struct CrewByCrew {
 
 /// Each of a warp's first `warp_items` lanes plans one item, which may mean a probe of the index.
 template <class Plan, class RunJobs>
-__global__ void __launch_bounds__(kBlockThreads)
+__global__ void __launch_bounds__(kBlockThreads, 8)
     move_rows_kernel(Extent extent, uint32_t warp_items, Plan plan, RunJobs run_jobs, Tally tally) {
   __shared__ typename RunJobs::Job jobs[kBlockWarps][kWarpSize];
   const uint32_t warp = threadIdx.x / kWarpSize;
@@ -168,16 +168,14 @@ class CudaPasses {
   template <class Plan, class Update>
   void move_rows(Extent extent, uint32_t pieces, const Plan& plan, const Update& update,
                  Tally tally = {}) const {
-    run_mover(extent, kWarpSize, divide_up(pieces, Update::kInFlight), plan,
+    run_mover(extent, divide_up(pieces, Update::kInFlight), plan,
               PieceByPiece<Update>{update, pieces}, tally);
   }
 
   template <class Plan, class Task>
   void work_on_rows(Extent extent, uint32_t pieces, const Plan& plan, const Task& task) const {
     const auto crew_bits = static_cast<uint32_t>(bit_width(lesser(pieces, kWarpSize) - 1));
-    const uint32_t warp_items = lesser(kWarpSize, Task::kRounds * (kWarpSize >> crew_bits));
-    run_mover(extent, warp_items, size_t{1} << crew_bits, plan, CrewByCrew<Task>{task, crew_bits},
-              {});
+    run_mover(extent, size_t{1} << crew_bits, plan, CrewByCrew<Task>{task, crew_bits}, {});
   }
 
  protected:
@@ -194,10 +192,11 @@ class CudaPasses {
 
  private:
   template <class Plan, class RunJobs>
-  void run_mover(Extent extent, uint32_t warp_items, size_t lanes_each, const Plan& plan,
-                 const RunJobs& run_jobs, Tally tally) const {
+  void run_mover(Extent extent, size_t lanes_each, const Plan& plan, const RunJobs& run_jobs,
+                 Tally tally) const {
     // A small batch of long rows is spread over more warps, or most of the GPU would idle.
-    constexpr size_t kEnoughWarps = 4096;
+    constexpr size_t kEnoughWarps = 16384;
+    uint32_t warp_items = kWarpSize;
     while (warp_items > 1 && extent.expected < kEnoughWarps * warp_items &&
            warp_items * lanes_each > kWarpSize) {
       warp_items /= 2;

@@ -43,6 +43,8 @@ class CudaQueue : public CudaPasses {
   }
 
   void copy_and_wait(void* to, const void* from, size_t bytes) const {
+    // A copy that waits for its stream would hold up other threads' launches meanwhile.
+    check_cuda(cudaStreamSynchronize(stream_), "waiting for the stream");
     check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_), "copying");
     check_cuda(cudaStreamSynchronize(stream_), "waiting for the stream");
   }
