@@ -14,5 +14,6 @@ load(":page_test.bzl", "page_test")
             "reference.md",
             ["//:custom"],
         ),
+        ("training_test", "training.md", ["//:embeddings"]),
     ]
 ]
