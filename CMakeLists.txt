@@ -1,0 +1,54 @@
+# For CMake projects, which link emberkv::emberkv or emberkv::embeddings, and for `pip install`.
+# The C++ tests, benchmark and example are built with Bazel.
+cmake_minimum_required(VERSION 3.24)
+project(emberkv LANGUAGES CXX)
+
+find_package(Threads REQUIRED)
+find_package(CUDAToolkit QUIET)
+option(EMBERKV_CUDA "Build the GPU backend" ${CUDAToolkit_FOUND})
+message(STATUS "EmberKV's GPU backend (EMBERKV_CUDA): ${EMBERKV_CUDA}")
+
+if(EMBERKV_CUDA)
+  find_package(CUDAToolkit 12 REQUIRED)
+  if(NOT CMAKE_CUDA_COMPILER)
+    set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+  endif()
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90) # The last also as PTX, for later GPUs.
+  endif()
+  enable_language(CUDA)
+endif()
+
+# Makes emberkv::NAME from the sources under the given folders of src/.
+function(emberkv_library name)
+  list(TRANSFORM ARGN REPLACE ".+" "src/\\0/*.c[cu]" OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS ${patterns})
+  set(stand_ins ${sources})
+  list(FILTER stand_ins INCLUDE REGEX "/no_gpu[^/]*$")
+  list(REMOVE_ITEM sources ${stand_ins})
+  if(NOT EMBERKV_CUDA)
+    list(FILTER sources EXCLUDE REGEX "\\.cu$|^src/backend/cuda/")
+    list(APPEND sources ${stand_ins})
+  endif()
+
+  set(target emberkv_${name})
+  add_library(${target} STATIC ${sources})
+  add_library(emberkv::${name} ALIAS ${target})
+  target_include_directories(${target} PUBLIC include PRIVATE .)
+  target_compile_features(${target} INTERFACE cxx_std_17)
+  target_link_libraries(${target} PRIVATE Threads::Threads)
+  set_target_properties(${target} PROPERTIES
+    CXX_STANDARD 17 CXX_EXTENSIONS OFF CUDA_STANDARD 17 POSITION_INDEPENDENT_CODE ON)
+  if(EMBERKV_CUDA)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda>)
+    target_link_libraries(${target} PRIVATE CUDA::cudart_static)
+  endif()
+endfunction()
+
+emberkv_library(emberkv backend memory table)
+emberkv_library(embeddings embedding)
+target_link_libraries(emberkv_embeddings PUBLIC emberkv::emberkv)
+
+if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(python/binding)
+endif()
