@@ -1,0 +1,122 @@
+// The untyped table, so that one class serves every dtype.
+#include <nanobind/stl/shared_ptr.h>
+
+#include <memory>
+
+#include "emberkv/table_core.h"
+#include "python/binding/binding.h"
+
+namespace emberkv::python {
+namespace {
+
+using detail::Call;
+using detail::TableCore;
+using namespace nb::literals;  // NOLINT(google-build-using-namespace)
+
+/// Entries<void>, and the arrays that it points into.
+struct Room {
+  Entries<void> entries() const {
+    return {reinterpret_cast<std::size_t*>(count.data()), keys.data(), rows.data(),
+            reinterpret_cast<Score*>(scores.data())};
+  }
+
+  Dense<std::int64_t> count;
+  Dense<Key> keys;
+  Dense<> rows;
+  ScoresOut scores;
+};
+
+void run(TableCore& table, Call call, StreamHandle stream, const Room* evicted, const Keys& keys,
+         const ScoresIn& scores, const Dense<nb::ro>& rows_in, const Dense<>& rows_out,
+         const Dense<std::uint8_t>& outcomes) {
+  detail::Request request{call, batch_of(keys, scores), rows_in.data(), rows_out.data()};
+  request.results.outcomes = reinterpret_cast<Outcome*>(outcomes.data());
+  if (evicted != nullptr) request.evicted = evicted->entries();
+  table.run(request, stream_of(stream));
+}
+
+nb::dict statistics(TableCore& table, StreamHandle stream) {
+  const Statistics counts = [&] {
+    const nb::gil_scoped_release released;
+    return table.statistics(stream_of(stream));
+  }();
+  nb::dict fields;
+  fields["size"] = counts.size;
+  fields["capacity"] = counts.capacity;
+  fields["hits"] = counts.hits;
+  fields["misses"] = counts.misses;
+  fields["inserts"] = counts.inserts;
+  fields["evictions"] = counts.evictions;
+  fields["refusals"] = counts.refusals;
+  fields["device_bytes"] = counts.device_bytes;
+  fields["pinned_bytes"] = counts.pinned_bytes;
+  fields["host_bytes"] = counts.host_bytes;
+  return fields;
+}
+
+}  // namespace
+
+void bind_table(nb::module_& module) {
+  nb::enum_<Call>(module, "Call")
+      .value("locate", Call::kLocate)
+      .value("find", Call::kFind)
+      .value("find_or_insert", Call::kFindOrInsert)
+      .value("insert_or_assign", Call::kInsertOrAssign)
+      .value("insert_and_evict", Call::kInsertAndEvict)
+      .value("assign", Call::kAssign)
+      .value("scatter_add", Call::kScatterAdd)
+      .value("erase", Call::kErase)
+      .value("pin", Call::kPin)
+      .value("unpin", Call::kUnpin);
+
+  nb::class_<Room>(module, "Room")
+      .def(nb::init<Dense<std::int64_t>, Dense<Key>, Dense<>, ScoresOut>());
+
+  module.def(
+      "make_table",
+      [](const Options& options, ElementType type, std::size_t element_bytes) {
+        return std::shared_ptr(TableCore::make(options, {element_bytes, element_bytes, type}));
+      },
+      WithoutGil());
+
+  nb::class_<TableCore>(module, "Table")
+      .def("run", run, "call"_a, "stream"_a, "evicted"_a.none(), "keys"_a, "scores"_a.none(),
+           "rows_in"_a.none(), "rows_out"_a.none(), "outcomes"_a, WithoutGil())
+      .def(
+          "export_page",
+          [](TableCore& table, std::size_t first, const Room& room, StreamHandle stream) {
+            table.export_batch({first, room.keys.size()}, {}, room.entries(), stream_of(stream));
+          },
+          WithoutGil())
+      .def(
+          "evict",
+          [](TableCore& table, const Room& room, StreamHandle stream) {
+            table.evict(room.keys.size(), room.entries(), stream_of(stream));
+          },
+          WithoutGil())
+      .def(
+          "expire",
+          [](TableCore& table, std::uint64_t age, StreamHandle stream) {
+            table.expire(age, nullptr, stream_of(stream));
+          },
+          WithoutGil())
+      .def(
+          "clear", [](TableCore& table, StreamHandle stream) { table.clear(stream_of(stream)); },
+          WithoutGil())
+      .def(
+          "reserve",
+          [](TableCore& table, std::size_t capacity, StreamHandle stream) {
+            table.reserve(capacity, stream_of(stream));
+          },
+          WithoutGil())
+      .def(
+          "set_epoch",
+          [](TableCore& table, std::uint32_t epoch, StreamHandle stream) {
+            table.set_epoch(epoch, stream_of(stream));
+          },
+          WithoutGil())
+      .def("statistics", statistics)
+      .def("capacity", &TableCore::capacity, WithoutGil());
+}
+
+}  // namespace emberkv::python

@@ -1,0 +1,39 @@
+"""A hash table from 64-bit keys to rows, on a GPU or the CPU. `emberkv.torch` trains in it."""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from emberkv._core import gpu_count
+from emberkv._hash_table import HashTable, Outcome, Statistics
+from emberkv._initializers import Constant, Initializer, Normal, TruncatedNormal, Uniform
+from emberkv._optimizers import SGD, Adagrad, Adam, AdamW, Ftrl, Optimizer, RowwiseAdagrad
+
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Constant",
+    "Ftrl",
+    "HashTable",
+    "Initializer",
+    "Normal",
+    "Optimizer",
+    "Outcome",
+    "RowwiseAdagrad",
+    "Statistics",
+    "TruncatedNormal",
+    "Uniform",
+    "gpu_count",
+]
+
+if TYPE_CHECKING:
+    from emberkv import torch as torch
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        """Puts off importing PyTorch, which is slow and optional, until it is asked for."""
+        if name == "torch":
+            return importlib.import_module("emberkv.torch")
+        raise AttributeError(f"module 'emberkv' has no attribute {name!r}")

@@ -1,0 +1,309 @@
+"""The hash table, for NumPy arrays and PyTorch tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from emberkv import _core
+from emberkv._arrays import Arrays, is_torch, lend
+from emberkv._checks import INTEGERS, check_choice, check_integer, check_scores, name_of
+from emberkv._core import Call
+from emberkv._device import current_stream, resolve_device
+from emberkv._options import AllocatorName, Policy, native_options
+
+if TYPE_CHECKING:
+    import torch
+
+Array = TypeVar("Array", NDArray[Any], "torch.Tensor")
+
+_DTYPES = ("float32", "float16", "bfloat16", "float64", *INTEGERS, "bool")
+_INSERTING = (Call.insert_or_assign, Call.insert_and_evict, Call.find_or_insert)
+_PAGE_ELEMENTS = 1 << 24
+
+
+class Outcome(IntEnum):
+    """What a call did with one key."""
+
+    ABSENT = 0  #: Not in the table, and the call did not try to insert it.
+    FOUND = 1  #: In the table before the call.
+    INSERTED = 2  #: New, and now in the table.
+    REFUSED = 3  #: New, and there was no row for it. Or pinned, and so not erased.
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Counts since the table was made, and the memory that it holds now."""
+
+    size: int
+    capacity: int
+    hits: int
+    misses: int
+    inserts: int
+    evictions: int
+    refusals: int
+    device_bytes: int
+    pinned_bytes: int
+    host_bytes: int
+
+
+class HashTable:
+    """Maps 64-bit keys to rows of `dim` elements, and evicts cold keys once it is full.
+
+    Keys are a flat array of any integers, and may repeat. Results are NumPy arrays or tensors, as
+    the keys were; a call without keys goes by whether `dtype` is PyTorch's. Calls that change keys
+    return an Outcome for each, as uint8. Scores are unsigned: uint64 in NumPy, and the same bits as
+    int64 in PyTorch.
+
+    A table on a GPU needs PyTorch, and works on its current stream. With tensors, only calls marked
+    "Waits" block the host, and inserts into a table that may have to grow.
+
+    Args:
+        capacity: How many keys the table holds.
+        dim: Elements in a row.
+        policy: Which keys a full table evicts. Under "custom", calls bring a score for each key.
+        device: "cpu", "cuda" or "cuda:N".
+        dtype: NumPy's or PyTorch's. A bfloat16 table always gives tensors.
+        max_capacity: If given, the table grows to this before it evicts anything.
+        allocator: GPU memory comes from PyTorch's caching allocator, or else cudaMallocAsync.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        dim: int,
+        *,
+        policy: Policy = "lru",
+        device: str | torch.device = "cpu",
+        dtype: Any = np.float32,
+        max_capacity: int | None = None,
+        allocator: AllocatorName = "torch",
+    ) -> None:
+        if dtype == "bfloat16":
+            import torch
+
+            dtype = torch.bfloat16
+        elif not is_torch(dtype):
+            dtype = np.dtype(dtype)
+        check_choice("dtype", name_of(dtype), _DTYPES)
+        element = _core.ElementType.__members__.get(name_of(dtype), _core.ElementType.opaque)
+        device = resolve_device(device)
+        options = native_options(capacity, max_capacity, dim, policy, device, allocator)
+        self._attach(_core.make_table(options, element, dtype.itemsize), options, device, dtype)
+
+    def _attach(self, core: _core.Table, options: _core.Options, device: str, dtype: Any) -> None:
+        self._core = core
+        self._dim = options.dim
+        self._max_capacity = options.max_capacity
+        self._policy = options.policy.name
+        self._device = device
+        self._dtype = dtype
+
+    # Reading. These leave scores alone.
+
+    def find(self, keys: Array) -> tuple[Array, Array]:
+        """Returns the keys' rows, with zeros for absent keys, and which keys were found."""
+        arrays, batch = self._take(keys)
+        rows = arrays.new((len(batch), self.dim), name_of(self.dtype), zeroed=True)
+        outcomes = self._run(Call.find, arrays, batch, rows_out=rows)
+        return arrays.give(rows), outcomes == Outcome.FOUND
+
+    def contains(self, keys: Array) -> Array:
+        found: Array = self._run(Call.locate, *self._take(keys)) == Outcome.FOUND
+        return found
+
+    # Inserting. A new key takes a free row, else a colder key's row, else it is refused.
+
+    def insert_or_assign(self, keys: Array, values: Array, scores: Array | None = None) -> Array:
+        """Of a repeated key, the last row counts."""
+        return self._write(Call.insert_or_assign, keys, "values", values, scores)
+
+    def insert_and_evict(
+        self, keys: Array, values: Array, scores: Array | None = None
+    ) -> tuple[Array, Array, Array]:
+        """Returns the keys, rows and scores that were evicted, then those refused. Waits."""
+        arrays, batch = self._take(keys)
+        rows = self._rows(arrays, "values", values, batch)
+        room = _Room(self, arrays, len(batch))
+        self._run(Call.insert_and_evict, arrays, batch, scores, rows, evicted=room.native)
+        return room.entries()
+
+    def find_or_insert(
+        self, keys: Array, values: Array, scores: Array | None = None
+    ) -> tuple[Array, Array]:
+        """New keys start with their `values`. Returns each key's row, and its Outcome."""
+        arrays, batch = self._take(keys)
+        rows = arrays.copy(self._rows(arrays, "values", values, batch))
+        outcomes = self._run(Call.find_or_insert, arrays, batch, scores, rows, rows)
+        return arrays.give(rows), outcomes
+
+    # Updating. Absent keys stay absent.
+
+    def assign(self, keys: Array, values: Array, scores: Array | None = None) -> Array:
+        return self._write(Call.assign, keys, "values", values, scores)
+
+    def scatter_add(self, keys: Array, deltas: Array, scores: Array | None = None) -> Array:
+        """Adds each delta to its key's row, in an order that the batch fixes."""
+        return self._write(Call.scatter_add, keys, "deltas", deltas, scores)
+
+    def pin(self, keys: Array) -> Array:
+        """Keeps the keys from being evicted or erased, until each is unpinned as often."""
+        return self._mark(Call.pin, keys)
+
+    def unpin(self, keys: Array) -> Array:
+        return self._mark(Call.unpin, keys)
+
+    # Removing.
+
+    def erase(self, keys: Array) -> Array:
+        return self._mark(Call.erase, keys)
+
+    def evict(self, count: int) -> tuple[Any, Any, Any]:
+        """Removes the `count` coldest keys, and returns them with their rows and scores. Waits."""
+        room = _Room(self, self._own_arrays(), min(check_integer("count", count), self.capacity))
+        self._core.evict(room.native, self._stream())
+        return room.entries()
+
+    def expire(self, age: int) -> None:
+        """Erases keys last used more than `age` ago: in calls, or under an epoch policy epochs."""
+        self._core.expire(check_integer("age", age), self._stream())
+
+    def clear(self) -> None:
+        self._core.clear(self._stream())
+
+    # The table as a whole.
+
+    def export(self) -> tuple[Any, Any, Any]:
+        """Returns all keys, with their rows and scores. Waits."""
+        keys, rows, scores = zip(*self.export_pages(), strict=True)
+        if is_torch(self.dtype):
+            import torch
+
+            return torch.cat(keys), torch.cat(rows), torch.cat(scores)
+        return np.concatenate(keys), np.concatenate(rows), np.concatenate(scores)
+
+    def export_pages(self) -> Iterator[tuple[Any, Any, Any]]:
+        """The same in pieces of bounded size, for a table too large to copy. Waits."""
+        capacity = self.capacity
+        page = rows_in_page(self.dim)
+        for first in range(0, capacity, page):
+            room = _Room(self, self._own_arrays(), min(page, capacity - first))
+            self._core.export_page(first, room.native, self._stream())
+            yield room.entries()
+
+    def reserve(self, capacity: int) -> None:
+        """Grows to `capacity` keys, at most max_capacity."""
+        self._core.reserve(check_integer("capacity", capacity), self._stream())
+
+    def set_epoch(self, epoch: int) -> None:
+        """Sets the epoch that later uses record, under an epoch policy."""
+        self._core.set_epoch(check_integer("epoch", epoch, bits=32), self._stream())
+
+    def statistics(self) -> Statistics:
+        """Waits."""
+        return Statistics(**self._core.statistics(self._stream()))
+
+    def __len__(self) -> int:
+        """Waits."""
+        return self.statistics().size
+
+    @property
+    def capacity(self) -> int:
+        return self._core.capacity()
+
+    @property
+    def max_capacity(self) -> int:
+        return self._max_capacity
+
+    @property
+    def dim(self) -> int:
+        return self._dim
+
+    @property
+    def policy(self) -> str:
+        return self._policy
+
+    @property
+    def device(self) -> str:
+        return self._device
+
+    @property
+    def dtype(self) -> Any:
+        return self._dtype
+
+    def __repr__(self) -> str:
+        return (
+            f"HashTable(capacity={self.capacity}, dim={self.dim}, policy={self.policy!r}, "
+            f"device={self.device!r}, dtype={name_of(self.dtype)})"
+        )
+
+    def _stream(self) -> int:
+        return current_stream(self.device)
+
+    def _own_arrays(self) -> Arrays:
+        return Arrays(self.device, is_torch(self.dtype))
+
+    def _take(self, keys: Any) -> tuple[Arrays, Any]:
+        arrays = Arrays(self.device, is_torch(keys) or name_of(self.dtype) == "bfloat16")
+        return arrays, arrays.keys(keys)
+
+    def _rows(self, arrays: Arrays, name: str, rows: Any, batch: Any) -> Any:
+        return arrays.rows(name, rows, (len(batch), self.dim), name_of(self.dtype))
+
+    def _mark(self, call: Call, keys: Array) -> Array:
+        outcomes: Array = self._run(call, *self._take(keys))
+        return outcomes
+
+    def _write(self, call: Call, keys: Array, name: str, rows: Array, scores: Any) -> Array:
+        arrays, batch = self._take(keys)
+        outcomes: Array = self._run(
+            call, arrays, batch, scores, self._rows(arrays, name, rows, batch)
+        )
+        return outcomes
+
+    def _run(
+        self,
+        call: Call,
+        arrays: Arrays,
+        batch: Any,
+        scores: Any = None,
+        rows_in: Any = None,
+        rows_out: Any = None,
+        evicted: _core.Room | None = None,
+    ) -> Any:
+        check_scores("scores", scores, self.policy, needed=call in _INSERTING)
+        if scores is not None:
+            scores = arrays.scores(scores, len(batch))
+        outcomes = arrays.new((len(batch),), "uint8")
+        lent = map(lend, (batch, scores, rows_in, rows_out, outcomes))
+        self._core.run(call, self._stream(), evicted, *lent)
+        return arrays.give(outcomes)
+
+
+def rows_in_page(dim: int) -> int:
+    return max(1, _PAGE_ELEMENTS // (dim + 4))  # A key and its score weigh about four elements.
+
+
+class _Room:
+    """Space for up to `size` keys that a table hands out, with their rows and scores."""
+
+    def __init__(self, table: HashTable, arrays: Arrays, size: int) -> None:
+        self._arrays = arrays
+        self._count = arrays.new((1,), "int64")
+        self._keys = arrays.new((size,), "int64")
+        self._rows = arrays.new((size, table.dim), name_of(table.dtype))
+        self._scores = arrays.new((size,), "int64")
+        self.native = _core.Room(*map(lend, (self._count, self._keys, self._rows, self._scores)))
+
+    def entries(self) -> tuple[Any, Any, Any]:
+        count = int(self._count[0])
+        # Copies, so that a few entries do not keep all the space alive.
+        keys, rows, scores = (
+            self._arrays.copy(array[:count]) for array in (self._keys, self._rows, self._scores)
+        )
+        return self._arrays.give(keys), self._arrays.give(rows), self._arrays.give_scores(scores)

@@ -1,0 +1,76 @@
+"""How a table's rows are updated. Only the rows that a step names are touched.
+
+`weight_decay` adds that share of a row to its gradient, except under AdamW.
+"""
+
+from dataclasses import dataclass
+
+from emberkv import _core
+
+
+@dataclass(frozen=True)
+class SGD:
+    lr: float = 0.01
+    weight_decay: float = 0.0
+
+    def _native(self) -> _core.Sgd:
+        return _core.Sgd(self.lr, self.weight_decay)
+
+
+@dataclass(frozen=True)
+class Adagrad:
+    lr: float = 0.01
+    eps: float = 1e-10
+    initial_accumulator: float = 0.0
+    weight_decay: float = 0.0
+
+    def _native(self) -> _core.Adagrad:
+        return _core.Adagrad(self.lr, self.eps, self.initial_accumulator, self.weight_decay)
+
+
+@dataclass(frozen=True)
+class RowwiseAdagrad(Adagrad):
+    """Keeps one accumulator for a whole row."""
+
+    def _native(self) -> _core.RowwiseAdagrad:
+        return _core.RowwiseAdagrad(super()._native())
+
+
+@dataclass(frozen=True)
+class Adam:
+    """As torch.optim.SparseAdam: the bias correction goes by the table's count of steps."""
+
+    lr: float = 0.001
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+
+    def _native(self) -> _core.Adam:
+        return _core.Adam(self.lr, *self.betas, self.eps, self.weight_decay)
+
+
+@dataclass(frozen=True)
+class AdamW(Adam):
+    """Shrinks a row by lr * weight_decay before Adam's update."""
+
+    weight_decay: float = 0.01
+
+    def _native(self) -> _core.AdamW:
+        return _core.AdamW(super()._native())
+
+
+@dataclass(frozen=True)
+class Ftrl:
+    """FTRL-Proximal."""
+
+    lr: float = 0.01
+    beta: float = 0.0
+    l1: float = 0.0
+    l2: float = 0.0
+    initial_accumulator: float = 0.0
+
+    def _native(self) -> _core.Ftrl:
+        return _core.Ftrl(self.lr, self.beta, self.l1, self.l2, self.initial_accumulator)
+
+
+Optimizer = SGD | Adagrad | RowwiseAdagrad | Adam | AdamW | Ftrl
