@@ -1,0 +1,102 @@
+"""What makes a set of tables an nn.Module: modes, autograd, devices and state_dict."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from emberkv._device import resolve_device
+from emberkv.torch import _ops, _state
+from emberkv.torch._config import ModuleConfig, TableConfig
+from emberkv.torch._engine import Engine
+from emberkv.torch._ops import Feature
+from emberkv.torch._optimizer import EmbeddingOptimizer
+
+
+class TablesModule(nn.Module):
+    def __init__(self, configs: dict[str, TableConfig], shared: ModuleConfig) -> None:
+        super().__init__()
+        self._engine = Engine(configs, shared)
+        self.anchor = self._engine.anchor
+        self.optimizer = EmbeddingOptimizer(self._engine)
+
+    def _trains(self) -> bool:
+        return self.training and torch.is_grad_enabled() and self.anchor.requires_grad
+
+    def _embed(self, features: list[Feature]) -> list[Tensor]:
+        fixed = [_detach_weights(feature) for feature in features]
+        if self._trains():
+            outputs = _ops.train(self._engine, self.anchor, fixed)
+        else:
+            outputs = _ops.look_up(self._engine, fixed)
+        return [self._attach_weights(*pair) for pair in zip(outputs, features, strict=True)]
+
+    def _attach_weights(self, output: Tensor, feature: Feature) -> Tensor:
+        """Adds zeros to the output, through which autograd finds the weights' gradient."""
+        weights, offsets = feature.weights, feature.offsets
+        if weights is None or offsets is None or output.shape[0] == 0:
+            return output
+        if not (weights.requires_grad and torch.is_grad_enabled()):
+            return output
+        unpooled = Feature(
+            feature.table, feature.dim, _ops.POOLING_NUMBERS["none"], False, feature.ids
+        )
+        [rows] = _ops.look_up(self._engine, [unpooled])
+        positions = torch.arange(rows.shape[0], device=rows.device)
+        bag_of_id = torch.searchsorted(offsets[1 : output.shape[0]], positions, right=True)
+        return output.index_add(0, bag_of_id, rows * (weights - weights.detach())[:, None])
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Serves to(), cuda() and cpu(). The rows keep their dtype."""
+        device = resolve_device(fn(torch.empty(0, device=self._engine.device)).device)
+        if device != self._engine.device:
+            self._engine.move(device)
+        return super()._apply(fn, recurse)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        for name, tensor in _state.save(self._engine).items():
+            destination[prefix + name] = tensor
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        names = _state.entry_names(self._engine)
+        state = {
+            name: state_dict.pop(prefix + name) for name in names if prefix + name in state_dict
+        }
+        missing = [prefix + name for name in names if name not in state]
+        missing_keys += missing
+        try:
+            _state.check_format(state)
+            if not missing:
+                _state.check(self._engine, state)
+        except (TypeError, ValueError) as error:
+            error_msgs.append(f"{prefix}{error}")
+            return
+        if not missing:
+            _state.restore(self._engine, state)
+            for group, lr in zip(self.optimizer.param_groups, self._engine.rates, strict=True):
+                group["lr"] = lr
+        elif state:  # Even under strict=False: a part cannot be loaded, and must not seem to be.
+            error_msgs.append(f"the tables cannot be loaded without {', '.join(missing)}")
+
+        # The anchor has no value to load, and must stay the engine's even under assign=True.
+        metadata = local_metadata | {"assign_to_params_buffers": False}
+        super()._load_from_state_dict(
+            state_dict, prefix, metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+
+
+def _detach_weights(feature: Feature) -> Feature:
+    if feature.weights is None:
+        return feature
+    return feature._replace(weights=feature.weights.detach())

@@ -1,0 +1,125 @@
+"""The C++ Embeddings behind one module, with what the host keeps beside it."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from emberkv import _core
+from emberkv._arrays import lend
+from emberkv._checks import check_integer
+from emberkv._device import current_stream, resolve_device
+from emberkv._hash_table import HashTable
+from emberkv.torch import _state
+from emberkv.torch._config import ModuleConfig, TableConfig
+
+_engines: weakref.WeakValueDictionary[int, Engine] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
+
+class Engine:
+    """Stays the same object while its `core` is made anew, for another device or seed.
+
+    Attributes:
+        forward_handle, backward_handle: Stand for the engine in operators, which take no objects.
+            As tensors, they let one compiled graph serve every module of the same shape. There are
+            two because autograd would refuse one that a later forward had "changed".
+        anchor: The module's only parameter. Its value means nothing: it makes autograd reach the
+            backward, and lets requires_grad_() and zero_grad() on a whole model reach the tables.
+        scale: Under `accumulate`, step() multiplies by this tensor's *gradient*. That starts at 1,
+            and a GradScaler unscales and inspects it like any other.
+    """
+
+    def __init__(self, configs: dict[str, TableConfig], shared: ModuleConfig) -> None:
+        self.configs = configs
+        self.tables = [HashTable.__new__(HashTable) for _ in configs]
+        self.scale = torch.zeros(1, dtype=torch.float32, device="cpu")
+        self.build(shared)
+        self.anchor = nn.Parameter(torch.zeros(1, dtype=torch.float32, device=self.device))
+        number = next(_numbers)
+        self.forward_handle = torch.tensor([number], device="cpu")
+        self.backward_handle = self.forward_handle.clone()
+        _engines[number] = self
+
+    @staticmethod
+    def of(handle: Tensor) -> Engine | None:
+        return _engines.get(int(handle))
+
+    def build(self, shared: ModuleConfig) -> None:
+        """Makes empty tables, and points the handles that users may hold at them."""
+        device = resolve_device(shared.device)
+        configs = self.configs.values()
+        options = [config._options(device, shared.allocator) for config in configs]
+        self.core = _core.make_embeddings(
+            [config._native(its) for config, its in zip(configs, options, strict=True)],
+            _core.EmbeddingOptions(
+                check_integer("seed", shared.seed), shared.accumulate, shared.check_offsets
+            ),
+        )
+        for number, config in enumerate(configs):
+            table = self.core.table(number, config._element_type())
+            self.tables[number]._attach(table, options[number], device, config.dtype)
+        self.device = device
+        self.shared = replace(shared, device=device)
+        self.rates = [config.optimizer.lr for config in configs]
+        self.scale.grad = None
+        self.scale.data = self.scale.to(device)  # In place, because the optimizer holds it.
+        self.scale.grad = torch.ones_like(self.scale)
+
+    def reseed(self, seed: int) -> None:
+        """Empties the tables. The old ones go first, as the device may not hold both."""
+        del self.core
+        for table in self.tables:
+            del table._core
+        self.build(replace(self.shared, seed=seed))
+
+    def move(self, device: str) -> None:
+        saved = _state.save(self)
+        self.build(replace(self.shared, device=device))
+        _state.restore(self, saved)
+
+    def stream(self) -> int:
+        return current_stream(self.device)
+
+    def backward(
+        self, features: Sequence[_core.Feature], gradients: Sequence[Tensor], tape: Tensor
+    ) -> None:
+        if self.shared.accumulate:
+            if self.anchor.grad is None:  # Somebody has called zero_grad() on the model.
+                self.drop_gradients()
+                self.anchor.grad = torch.zeros_like(self.anchor)
+            for gradient in gradients:
+                self._scale().add_(gradient.sum() * 0)  # NaN if any overflowed, else no change.
+        self.core.backward(features, [*map(lend, gradients)], lend(tape), self.stream())
+
+    def step(self, loss_scale: Tensor | None) -> None:
+        if loss_scale is not None:
+            self._scale().div_(loss_scale.to(self.device, non_blocking=True))
+        self.core.step(lend(self._scale()), self.stream())
+        self._scale().fill_(1)
+
+    def drop_gradients(self) -> None:
+        if self.shared.accumulate:
+            self.core.drop_gradients(self.stream())
+            self._scale().fill_(1)
+
+    def set_lr(self, table: int, lr: float) -> None:
+        self.core.set_lr(table, lr, self.stream())
+        self.rates[table] = lr
+
+    def _scale(self) -> Tensor:
+        assert self.scale.grad is not None
+        return self.scale.grad
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.configs, self.shared), (self.anchor, _state.save(self))
+
+    def __setstate__(self, state: tuple[nn.Parameter, dict[str, Tensor]]) -> None:
+        self.anchor, saved = state
+        _state.restore(self, saved)

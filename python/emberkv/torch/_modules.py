@@ -1,0 +1,156 @@
+"""The modules. They insert and train only in train() mode with gradients enabled."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, Literal, NamedTuple
+
+from torch import Tensor
+
+from emberkv._checks import check_choice
+from emberkv._hash_table import HashTable
+from emberkv.torch._base import TablesModule
+from emberkv.torch._config import ModuleConfig, TableConfig
+from emberkv.torch._features import FeatureReader
+
+Mode = Literal["sum", "mean"]
+_MODES = ("sum", "mean")
+
+
+class _OneTable(TablesModule):
+    def __init__(self, capacity: int, dim: int, options: dict[str, Any]) -> None:
+        shared = {f.name: options.pop(f.name) for f in fields(ModuleConfig) if f.name in options}
+        self.config = TableConfig(capacity, dim, **options)
+        super().__init__({"table": self.config}, ModuleConfig(**shared))
+
+    @property
+    def table(self) -> HashTable:
+        """The embeddings, to read or change. A key inserted here has fresh optimizer state."""
+        return self._engine.tables[0]
+
+    def extra_repr(self) -> str:
+        return f"{self.config.capacity}, {self.config.dim}, optimizer={self.config.optimizer}"
+
+
+class Embedding(_OneTable):
+    """Like nn.Embedding, for any 64-bit ids.
+
+    `options` are the keyword arguments of TableConfig, and `device`, `seed`, `accumulate` and
+    `allocator`.
+    """
+
+    def __init__(self, capacity: int, dim: int, **options: Any) -> None:
+        super().__init__(capacity, dim, options)
+        self._reader = FeatureReader(0, self.config, "none", False)
+
+    def forward(self, ids: Tensor, scores: Tensor | None = None) -> Tensor:
+        """Returns float32 of shape (*ids.shape, dim). `scores` are for policy="custom"."""
+        feature = self._reader.sequence(self._engine.device, self._trains(), ids, scores)
+        return self._embed([feature])[0].view(*ids.shape, feature.dim)
+
+
+class EmbeddingBag(_OneTable):
+    """Like nn.EmbeddingBag, for any 64-bit ids. `options` are Embedding's, and `check_offsets`."""
+
+    def __init__(
+        self,
+        capacity: int,
+        dim: int,
+        *,
+        mode: Mode = "mean",
+        include_last_offset: bool = False,
+        **options: Any,
+    ) -> None:
+        check_choice("mode", mode, _MODES)
+        super().__init__(capacity, dim, options)
+        self._reader = FeatureReader(0, self.config, mode, include_last_offset)
+
+    def forward(
+        self,
+        ids: Tensor,
+        offsets: Tensor | None = None,
+        per_sample_weights: Tensor | None = None,
+        scores: Tensor | None = None,
+    ) -> Tensor:
+        """Returns float32 of shape (bags, dim). The arguments are those of Bags."""
+        feature = self._reader.bags(
+            self._engine.device, self._trains(), ids, offsets, per_sample_weights, scores
+        )
+        return self._embed([feature])[0]
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, mode={self._reader.mode!r}"
+
+
+class Bags(NamedTuple):
+    """One feature's input.
+
+    Attributes:
+        ids: Flat, or without offsets a bag in each row.
+        offsets: Where each bag begins among the ids.
+        per_sample_weights: Under mode="sum", a factor for each id.
+        scores: Under policy="custom", a score for each id.
+    """
+
+    ids: Tensor
+    offsets: Tensor | None = None
+    per_sample_weights: Tensor | None = None
+    scores: Tensor | None = None
+
+
+class EmbeddingBagCollection(TablesModule):
+    """Many features over many tables, in one pass.
+
+    Args:
+        tables: By name.
+        features: The table of each feature. By default each table has one feature, of its own name.
+        mode: For all features, or for each by name.
+        include_last_offset: As for nn.EmbeddingBag.
+        options: `device`, `seed`, `accumulate`, `check_offsets` and `allocator`.
+    """
+
+    def __init__(
+        self,
+        tables: Mapping[str, TableConfig],
+        features: Mapping[str, str] | None = None,
+        *,
+        mode: Mode | Mapping[str, Mode] = "mean",
+        include_last_offset: bool = False,
+        **options: Any,
+    ) -> None:
+        if not tables or not all(isinstance(table, TableConfig) for table in tables.values()):
+            raise TypeError("tables must map one name or more to a TableConfig each")
+        readers = {}
+        for feature, table in (features or {name: name for name in tables}).items():
+            its_mode = mode if isinstance(mode, str) else mode.get(feature)
+            check_choice(f"the table of feature {feature!r}", table, tables)
+            check_choice(f"the mode of feature {feature!r}", its_mode, _MODES)
+            readers[feature] = FeatureReader(
+                [*tables].index(table),
+                tables[table],
+                str(its_mode),
+                include_last_offset,
+                label=f"feature {feature!r}: ",
+            )
+        super().__init__(dict(tables), ModuleConfig(**options))
+        self._readers = readers
+
+    @property
+    def tables(self) -> dict[str, HashTable]:
+        return dict(zip(self._engine.configs, self._engine.tables, strict=True))
+
+    def forward(self, inputs: Mapping[str, Bags | tuple[Any, ...] | Tensor]) -> dict[str, Tensor]:
+        """Takes Bags, or a tuple or tensor to make them from, for any of the features."""
+        features = []
+        for name, bags in inputs.items():
+            check_choice("a feature in inputs", name, self._readers)
+            arguments = bags if isinstance(bags, tuple) else (bags,)
+            features.append(
+                self._readers[name].bags(self._engine.device, self._trains(), *arguments)
+            )
+        return dict(zip(inputs, self._embed(features), strict=True)) if features else {}
+
+    def extra_repr(self) -> str:
+        return "\n".join(
+            f"{name}: {table.capacity}, {table.dim}, optimizer={table.optimizer}"
+            for name, table in self._engine.configs.items()
+        )
