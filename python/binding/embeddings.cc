@@ -1,8 +1,8 @@
 // The training step.
 #include <nanobind/stl/shared_ptr.h>
-#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include <memory>
 #include <vector>
 
 #include "emberkv/embedding_core.h"
@@ -44,6 +44,20 @@ void make_feature(Feature* feature, std::size_t table, Pooling pooling, bool off
                         bags,  offsets_include_end, weights.data(), batch.scores};
 }
 
+std::shared_ptr<EmbeddingCore> make_embeddings(const std::vector<EmbeddingTable>& tables,
+                                               const EmbeddingOptions& options) {
+  const auto make = [&] {
+    const nb::gil_scoped_release released;
+    return EmbeddingCore::make(tables, options);
+  };
+  // The destructor takes the tables' locks too, and other threads may still be using those.
+  const auto destroy = [](EmbeddingCore* core) {
+    const nb::gil_scoped_release released;
+    delete core;
+  };
+  return {make().release(), destroy};
+}
+
 void bind_arguments(nb::module_& module) {
   nb::enum_<Pooling>(module, "Pooling")
       .value("none", Pooling::kNone)
@@ -78,7 +92,7 @@ void bind_arguments(nb::module_& module) {
 void bind_embeddings(nb::module_& module) {
   bind_arguments(module);
   module.def("tape_bytes", EmbeddingCore::tape_bytes);
-  module.def("make_embeddings", EmbeddingCore::make, WithoutGil());
+  module.def("make_embeddings", make_embeddings);
 
   using Features = std::vector<Feature>;
   nb::class_<EmbeddingCore>(module, "Embeddings")

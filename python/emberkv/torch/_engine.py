@@ -95,7 +95,7 @@ class Engine:
                 self.drop_gradients()
                 self.anchor.grad = torch.zeros_like(self.anchor)
             for gradient in gradients:
-                self._scale().add_(gradient.sum() * 0)  # NaN if any overflowed, else no change.
+                self._scale().add_(gradient.detach().sum() * 0)  # NaN if any overflowed.
         self.core.backward(features, [*map(lend, gradients)], lend(tape), self.stream())
 
     def step(self, loss_scale: Tensor | None) -> None:
@@ -118,8 +118,16 @@ class Engine:
         return self.scale.grad
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Engine, (self.configs, self.shared), (self.anchor, _state.save(self))
+        return _unpickle, (self.configs, self.shared, self.anchor, _state.save(self))
 
-    def __setstate__(self, state: tuple[nn.Parameter, dict[str, Tensor]]) -> None:
-        self.anchor, saved = state
-        _state.restore(self, saved)
+
+def _unpickle(
+    configs: dict[str, TableConfig],
+    shared: ModuleConfig,
+    anchor: nn.Parameter,
+    saved: dict[str, Tensor],
+) -> Engine:
+    engine = Engine(configs, replace(shared, device=anchor.device))  # So map_location counts.
+    engine.anchor = anchor
+    _state.restore(engine, saved)
+    return engine

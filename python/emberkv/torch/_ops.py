@@ -34,7 +34,7 @@ class Feature(NamedTuple):
 def look_up(engine: Engine, features: list[Feature]) -> list[Tensor]:
     """Changes nothing, and gives the tables no gradient."""
     outputs = _empty_outputs(features)
-    _forward_call()(engine.forward_handle, outputs, None, *_columns(features))
+    _forward_call()(outputs, None, engine.forward_handle, *_columns(features))
     return outputs
 
 
@@ -54,7 +54,7 @@ class _Train(torch.autograd.Function):
     ) -> tuple[Tensor, ...]:
         outputs, tape = _empty_outputs(features), _empty_tape(features)
         ctx.handle, ctx.columns = backward_handle, _columns(features)
-        _forward_call()(forward_handle, outputs, tape, *ctx.columns)
+        _forward_call()(outputs, tape, forward_handle, *ctx.columns)
         ctx.save_for_backward(tape)
         return tuple(outputs)
 
@@ -62,7 +62,7 @@ class _Train(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
         [tape] = ctx.saved_tensors
         return (
-            _backward_call()(ctx.handle, list(gradients), tape, *ctx.columns),
+            _backward_call()(list(gradients), tape, ctx.handle, *ctx.columns),
             None,
             None,
             None,
@@ -103,11 +103,12 @@ def _columns(features: list[Feature]) -> tuple[list[Any], ...]:
     return tuple(map(list, zip(*features, strict=True)))
 
 
-# The operators. Each ends with a list for every field of Feature.
+# The operators. Each ends with a list for every field of Feature. The handle, which is always on
+# the CPU, must not come first: Inductor takes an operator's device from its first tensor.
 
 
 def _forward(
-    handle: Tensor, outputs: list[Tensor], tape: Tensor | None, *columns: list[Any]
+    outputs: list[Tensor], tape: Tensor | None, handle: Tensor, *columns: list[Any]
 ) -> None:
     engine = Engine.of(handle)
     if engine is None:
@@ -118,13 +119,13 @@ def _forward(
         engine.core.forward(_native(columns), [*map(lend, outputs)], lend(tape), engine.stream())
 
 
-def _backward(handle: Tensor, gradients: list[Tensor], tape: Tensor, *columns: list[Any]) -> Tensor:
+def _backward(gradients: list[Tensor], tape: Tensor, handle: Tensor, *columns: list[Any]) -> Tensor:
     if engine := Engine.of(handle):  # An output may outlive its module.
         engine.backward(_native(columns), [*map(_with_dense_rows, gradients)], tape)
-    return _anchor_gradient(handle, gradients, tape)
+    return _anchor_gradient(gradients, tape)
 
 
-def _anchor_gradient(handle: Tensor, gradients: list[Tensor], tape: Tensor, *_: Any) -> Tensor:
+def _anchor_gradient(gradients: list[Tensor], tape: Tensor, *_: Any) -> Tensor:
     """A zero, which disturbs neither dense optimizers nor clipping."""
     return tape.new_zeros(1, dtype=torch.float32)
 
@@ -144,10 +145,9 @@ def _with_dense_rows(gradient: Tensor) -> Tensor:
 
 def _define(name: str, arguments: str, result: str, kernel: Any, fake: Any) -> None:
     # Nothing writes to the handle. Saying so shows the compiler that the tables change, and keeps
-    # it from dropping, merging or reordering calls. Its ordered effects would not: Inductor moves
-    # those.
+    # it from dropping, merging or reordering calls. Inductor would reorder mere ordered effects.
     schema = (
-        f"(Tensor(a!) handle, {arguments}, int[] tables, int[] dims, int[] poolings, "
+        f"({arguments}, Tensor(a!) handle, int[] tables, int[] dims, int[] poolings, "
         "bool[] offsets_include_end, Tensor[] ids, Tensor?[] offsets, Tensor?[] weights, "
         f"Tensor?[] scores) -> {result}"
     )
