@@ -30,7 +30,11 @@ def assert_compiles(step, module, batches, **options):
     for batch in batches:
         actual, expected = compiled(module, *batch), step(twin, *batch)
         assert_close(actual, expected)
-        (actual.sum() + expected.sum()).backward()
+        trained = [tensor for tensor in batch if tensor.requires_grad]
+        assert_close(
+            torch.autograd.grad(actual.sum(), [module.anchor, *trained]),
+            torch.autograd.grad(expected.sum(), [twin.anchor, *trained]),
+        )
         module.optimizer.step()
         twin.optimizer.step()
     assert_close(module.state_dict(), twin.state_dict())

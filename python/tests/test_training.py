@@ -70,11 +70,12 @@ def test_takes_every_form_of_input_that_pytorch_takes(device, include_last_offse
     reference = reference_for(module, mode="sum", include_last_offset=include_last_offset)
     offsets = torch.tensor([0, 3, 3, 10], device=device)
     batches = [
-        (random_ids(device, 5, 3),),
-        (random_ids(device, 3, 5).T, None, torch.rand(3, 5, device=device).T),
         (random_ids(device, 20).int()[::2], offsets.int()),
         (random_ids(device, 0), offsets * 0),
     ]
+    if not include_last_offset:  # With it, PyTorch 2.8 loses the last row of a matrix of ids.
+        batches.append((random_ids(device, 5, 3),))
+        batches.append((random_ids(device, 3, 5).T, None, torch.rand(3, 5, device=device).T))
     train_both(module, reference, torch.optim.SGD(reference.parameters(), lr=0.1), batches)
 
 

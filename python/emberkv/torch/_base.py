@@ -25,11 +25,10 @@ class TablesModule(nn.Module):
         return self.training and torch.is_grad_enabled() and self.anchor.requires_grad
 
     def _embed(self, features: list[Feature]) -> list[Tensor]:
-        fixed = [_detach_weights(feature) for feature in features]
         if self._trains():
-            outputs = _ops.train(self._engine, self.anchor, fixed)
+            outputs = _ops.train(self._engine, self.anchor, features)
         else:
-            outputs = _ops.look_up(self._engine, fixed)
+            outputs = _ops.look_up(self._engine, features)
         return [self._attach_weights(*pair) for pair in zip(outputs, features, strict=True)]
 
     def _attach_weights(self, output: Tensor, feature: Feature) -> Tensor:
@@ -94,9 +93,3 @@ class TablesModule(nn.Module):
         super()._load_from_state_dict(
             state_dict, prefix, metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
-
-
-def _detach_weights(feature: Feature) -> Feature:
-    if feature.weights is None:
-        return feature
-    return feature._replace(weights=feature.weights.detach())

@@ -34,12 +34,14 @@ class FeatureReader:
 
     def sequence(self, device: str, training: bool, ids: Tensor, scores: Tensor | None) -> Feature:
         self._check("ids", ids, INTEGERS, device)
-        check_scores(f"{self.label}scores", scores, self.policy, needed=training)
-        if scores is not None:
-            self._check("scores", scores, INTEGERS, device, like=ids)
-            scores = _flat(scores, torch.int64)
-        pooling = POOLING_NUMBERS["none"]
-        return Feature(self.table, self.dim, pooling, False, _flat(ids, torch.int64), scores=scores)
+        return Feature(
+            self.table,
+            self.dim,
+            POOLING_NUMBERS["none"],
+            offsets_include_end=False,
+            ids=_flat(ids, torch.int64),
+            scores=self._scores(device, training, ids, scores),
+        )
 
     def bags(
         self,
@@ -50,20 +52,34 @@ class FeatureReader:
         weights: Tensor | None = None,
         scores: Tensor | None = None,
     ) -> Feature:
-        feature = self.sequence(device, training, ids, scores)
-        if weights is not None:
-            if self.mode != "sum":
-                raise ValueError(
-                    f"{self.label}per_sample_weights need mode='sum', not {self.mode!r}"
-                )
-            self._check("per_sample_weights", weights, _FLOATS, device, like=ids)
-            weights = _flat(weights, torch.float32)
-        return feature._replace(
-            pooling=POOLING_NUMBERS[self.mode],
+        self._check("ids", ids, INTEGERS, device)
+        return Feature(
+            self.table,
+            self.dim,
+            POOLING_NUMBERS[self.mode],
             offsets_include_end=self.include_last_offset and offsets is not None,
+            ids=_flat(ids, torch.int64),
             offsets=self._offsets(device, ids, offsets),
-            weights=weights,
+            weights=self._weights(device, ids, weights),
+            scores=self._scores(device, training, ids, scores),
         )
+
+    def _scores(
+        self, device: str, training: bool, ids: Tensor, scores: Tensor | None
+    ) -> Tensor | None:
+        check_scores(f"{self.label}scores", scores, self.policy, needed=training)
+        if scores is None:
+            return None
+        self._check("scores", scores, INTEGERS, device, like=ids)
+        return _flat(scores, torch.int64)
+
+    def _weights(self, device: str, ids: Tensor, weights: Tensor | None) -> Tensor | None:
+        if weights is None:
+            return None
+        if self.mode != "sum":
+            raise ValueError(f"{self.label}per_sample_weights need mode='sum', not {self.mode!r}")
+        self._check("per_sample_weights", weights, _FLOATS, device, like=ids)
+        return _flat(weights, torch.float32)
 
     def _offsets(self, device: str, ids: Tensor, offsets: Tensor | None) -> Tensor:
         """Their values are left to the table, which can check them without waiting."""

@@ -61,12 +61,8 @@ class _Train(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
         [tape] = ctx.saved_tensors
-        return (
-            _backward_call()(list(gradients), tape, ctx.handle, *ctx.columns),
-            None,
-            None,
-            None,
-        )
+        of_anchor = _backward_call()(list(gradients), tape, ctx.handle, *ctx.columns)
+        return of_anchor, None, None, None
 
 
 # PyTorch's dispatcher would add a good share to an eager step, and only the compiler needs it.
@@ -99,8 +95,9 @@ def _empty_tape(features: list[Feature]) -> Tensor:
 
 
 def _columns(features: list[Feature]) -> tuple[list[Any], ...]:
-    """Operators take lists, but no structs."""
-    return tuple(map(list, zip(*features, strict=True)))
+    """Operators take lists, but no structs. To them the weights are constants."""
+    *columns, weights, scores = map(list, zip(*features, strict=True))
+    return (*columns, [None if each is None else each.detach() for each in weights], scores)
 
 
 # The operators. Each ends with a list for every field of Feature. The handle, which is always on
