@@ -3,6 +3,7 @@
 load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
 load("@emberkv_cuda//:toolkit.bzl", "NVCC")
 load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load(":defs.bzl", "COPTS", "NEEDS_CUDA", "if_cuda")
 load(":flags.bzl", "FlagInfo")
 

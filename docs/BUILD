@@ -14,6 +14,10 @@ load(":page_test.bzl", "page_test")
             "reference.md",
             ["//:custom"],
         ),
-        ("training_test", "training.md", ["//:embeddings"]),
+        (
+            "training_test",
+            "training.md",
+            ["//:embeddings"],
+        ),
     ]
 ]

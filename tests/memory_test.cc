@@ -53,10 +53,13 @@ TEST_P(Memory, TheSortsTemporariesComeFromTheAllocator) {
   const auto allocator = std::make_shared<CountingAllocator>();
   Driver driver(counted(options(kThrustBatch), allocator));
   constexpr Key kMarker = 0x1122334455667788;
-  driver.call(Call::kAssign, {joined(sequence(0, kThrustBatch), {kMarker})});
-
-  // The scratch then holds the key twice: sorted, and in the sort's own second buffer.
+  const Keys keys = joined(sequence(0, kThrustBatch), {kMarker});
+  driver.call(Call::kAssign, {keys});
   std::string scratch(allocator->live.at(allocator->latest).bytes, '\0');
+  copy_bytes(device(), allocator->latest, scratch.data(), scratch.size());
+  driver.call(Call::kAssign, {keys});
+
+  // The wiped scratch now holds the key twice: sorted, and in the sort's own second buffer.
   copy_bytes(device(), scratch.data(), allocator->latest, scratch.size());
   const std::string marker(reinterpret_cast<const char*>(&kMarker), sizeof(kMarker));
   ASSERT_NE(scratch.find(marker), std::string::npos);

@@ -27,6 +27,7 @@ class EmbeddingCore {
   virtual void drop_gradients(Stream stream) = 0;
   virtual void set_lr(std::size_t table, float lr, Stream stream) = 0;
 
+  virtual void set_seed(std::uint64_t seed, Stream stream) = 0;
   virtual std::size_t state_dim(std::size_t table) const = 0;
   virtual void find_state(std::size_t table, const Batch& batch, float* state, Stream stream) = 0;
   virtual void restore_state(std::size_t table, const Batch& batch, const float* state,

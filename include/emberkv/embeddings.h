@@ -68,6 +68,9 @@ class Embeddings {
   // Saving and restoring. To save a table, export it, then take its keys' state and its progress.
   // To restore it, clear it, insert the rows in that order, then restore the other two.
 
+  /// Replaces EmbeddingOptions::seed, for when the saved tables had another.
+  void set_seed(std::uint64_t seed, Stream stream = nullptr) { core_->set_seed(seed, stream); }
+
   /// Floats of optimizer state that each row has.
   std::size_t state_dim(std::size_t table) const { return core_->state_dim(table); }
 

@@ -134,6 +134,12 @@ void bind_embeddings(nb::module_& module) {
           },
           WithoutGil())
       .def(
+          "set_seed",
+          [](EmbeddingCore& core, std::uint64_t seed, StreamHandle stream) {
+            core.set_seed(seed, stream_of(stream));
+          },
+          WithoutGil())
+      .def(
           "find_state",
           [](EmbeddingCore& core, std::size_t table, const Keys& keys, const Dense<float>& state,
              StreamHandle stream) {

@@ -1,4 +1,4 @@
-// The calls of Embeddings that concern a single table: its handle, its rate and its saved state.
+// The calls of Embeddings that take no features: for handles, rates and saved state.
 #pragma once
 
 #include "emberkv/embedding_core.h"
@@ -28,6 +28,13 @@ class EmbeddingsBase : public EmbeddingCore {
     const Turns turns(tables_, "set_lr", stream);
     check_lr(turns, lr);
     fill(turns.queue(), &on_device(turns, table)->rule.lr, 1, lr);
+  }
+
+  void set_seed(uint64_t seed, Stream stream) override {
+    const Turns turns(tables_, "set_seed", stream);
+    for (size_t t = 0; t < tables_.size(); ++t) {
+      fill(turns.queue(), &on_device(turns, t)->seed, 1, Learner::seed_of(seed, t));
+    }
   }
 
   void find_state(size_t table, const Batch& batch, float* state, Stream stream) override {

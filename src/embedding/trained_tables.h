@@ -98,7 +98,7 @@ class TrainedTables {
     learner.dim = static_cast<uint32_t>(table.options.dim);
     learner.element_type = table.element_type;
     learner.shape = static_cast<uint32_t>(first_alike - tables.begin());
-    learner.seed = draw_bits(mix_bits(seed), t);
+    learner.seed = Learner::seed_of(seed, t);
     learner.initial =
         std::visit([](const auto& chosen) { return InitialValues(chosen); }, table.initializer);
     learner.rule = Rule::of(table.optimizer);

@@ -60,7 +60,7 @@ struct GradientLeaves {
 
 /// Looks each id up again, which is why a gradient cannot land on a row that has changed hands.
 struct PlanUpdate : Step {
-  /// Most runs have one entry. With its Term at hand, the gradient and the row load side by side.
+  /// Most runs have one entry, so its Term comes along.
   struct Job : RunJob {
     Term first_term;
     uint64_t noise;
@@ -98,10 +98,13 @@ struct UpdateRow {
     const Rule& rule = rule_of(job);
     std::byte* state = job.to + state_offset;
     for (uint32_t piece = crew.rank; piece < pieces; piece += crew.size) {
+      // A long run is summed while few registers are in use. A lone gradient loads beside the row.
+      Floats gradient{};
+      if (!job.lone()) gradient = gradients.sum(job, piece);
       auto elements = load_piece<Elements>(job.to, piece);
       auto first = slots > 0 ? load_piece<Floats>(state, piece) : Floats{};
       auto second = slots > 1 ? load_piece<Floats>(state, pieces + piece) : Floats{};
-      Floats gradient = gradient_of(job, piece);
+      if (job.lone()) gradient = gradients.leaves.piece_of(job.first_term, piece);
       Floats values = Format::widened(elements);
       for (int c = 0; c < kWidth; ++c) {
         gradient.lanes[c] = scale * rule.decayed(gradient.lanes[c], values.lanes[c]);
@@ -117,11 +120,6 @@ struct UpdateRow {
     }
   }
 
-  EMBERKV_SHARED Floats gradient_of(const Job& job, uint32_t piece) const {
-    if (job.end - job.begin > 1) return gradients.sum(job, piece);
-    return gradients.leaves.piece_of(job.first_term, piece);
-  }
-
   EMBERKV_SHARED const Rule& rule_of(const Job& job) const {
     return gradients.leaves.learners[job.first_term.table].rule;
   }
@@ -134,7 +132,7 @@ struct UpdateRow {
     float squares = 0;
     for (uint32_t piece = crew.rank; piece < pieces; piece += crew.size) {
       const Floats values = Format::widened(load_piece<Elements>(job.to, piece));
-      const Floats gradient = gradient_of(job, piece);
+      const Floats gradient = gradients.sum(job, piece);
       for (int c = 0; c < kWidth; ++c) {
         const float g = rule.decayed(gradient.lanes[c], values.lanes[c]);
         squares += g * g;

@@ -1,6 +1,9 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
-package(default_visibility = ["//src/table:__pkg__", "//tests:__pkg__"])
+package(default_visibility = [
+    "//src/table:__pkg__",
+    "//tests:__pkg__",
+])
 
 cc_library(
     name = "index",

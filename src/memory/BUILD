@@ -16,8 +16,18 @@ cc_library(
 
 cc_library(
     name = "memory",
-    srcs = ["buffer.cc", "default_allocator.cc"],
-    hdrs = ["buffer.h", "scratch.h"],
+    srcs = [
+        "buffer.cc",
+        "default_allocator.cc",
+    ],
+    hdrs = [
+        "buffer.h",
+        "scratch.h",
+    ],
     copts = COPTS,
-    deps = [":arena", "//include:api", "//src/backend/cuda:gpu"],
+    deps = [
+        ":arena",
+        "//include:api",
+        "//src/backend/cuda:gpu",
+    ],
 )

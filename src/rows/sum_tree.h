@@ -12,6 +12,8 @@ namespace emberkv::detail {
 
 /// Asks for the sorted entries [begin, end) to be combined into `to`.
 struct RunJob {
+  EMBERKV_SHARED bool lone() const { return end - begin == 1; }
+
   std::byte* to;
   uint32_t begin;
   uint32_t end;
@@ -98,7 +100,7 @@ struct RunSum {
   }
 
   EMBERKV_SHARED Sums sum(const RunJob& job, uint32_t piece) const {
-    if (job.end - job.begin == 1) return leaves.leaf(job.begin, piece);
+    if (job.lone()) return leaves.leaf(job.begin, piece);
     Sums total;
     for (Sum& lane : total.lanes) lane = nothing<Sum>();
     for (uint32_t at = job.begin; at < job.end;) {

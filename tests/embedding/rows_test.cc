@@ -70,12 +70,15 @@ TEST_P(Rows, ALookupChangesNothingButTheStatistics) {
   EXPECT_EQ(trainer.statistics().misses, 1U + 2U);
 }
 
-/// Runs forwards on all tables at once, and find_or_insert on a twin of each.
+/// Runs forwards on all tables at once, and find_or_insert on a CPU twin of each.
 void expect_the_keys_of_plain_tables(const std::vector<EmbeddingTable>& tables, std::size_t batch) {
   std::mt19937 random(3);
   Trainer trainer(tables);
   std::deque<Driver<>> twins;
-  for (const EmbeddingTable& table : tables) twins.emplace_back(table.options);
+  for (EmbeddingTable table : tables) {
+    table.options.device = Device::kCpu;
+    twins.emplace_back(table.options);
+  }
   for (int round = 0; round < 5; ++round) {
     Features features;
     for (std::size_t t = tables.size(); t-- > 0;) {
@@ -187,7 +190,8 @@ TEST_P(Rows, ARestoredTableTrainsOnAsIfItHadNeverStopped) {
   Trainer original({table});
   for (int i = 0; i < 7; ++i) train({&original}, 8000);
 
-  Trainer restored({table});
+  Trainer restored({table}, {99});
+  restored.embeddings.set_seed(0);
   const Listing<float> saved = Driver(original.embeddings.table<float>(0)).contents();
   Driver(restored.embeddings.table<float>(0)).call(Call::kInsertOrAssign, {saved.keys, saved.rows});
   const Array<Key> keys(device(), saved.keys);

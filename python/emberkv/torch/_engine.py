@@ -24,7 +24,7 @@ _numbers = itertools.count()
 
 
 class Engine:
-    """Stays the same object while its `core` is made anew, for another device or seed.
+    """Stays the same object while its `core` is made anew, for another device.
 
     Attributes:
         forward_handle, backward_handle: Stand for the engine in operators, which take no objects.
@@ -72,12 +72,9 @@ class Engine:
         self.scale.data = self.scale.to(device)  # In place, because the optimizer holds it.
         self.scale.grad = torch.ones_like(self.scale)
 
-    def reseed(self, seed: int) -> None:
-        """Empties the tables. The old ones go first, as the device may not hold both."""
-        del self.core
-        for table in self.tables:
-            del table._core
-        self.build(replace(self.shared, seed=seed))
+    def set_seed(self, seed: int) -> None:
+        self.core.set_seed(seed, self.stream())
+        self.shared = replace(self.shared, seed=seed)
 
     def move(self, device: str) -> None:
         saved = _state.save(self)

@@ -60,8 +60,7 @@ def check(engine: Engine, state: Mapping[str, Tensor]) -> None:
 
 
 def restore(engine: Engine, state: Mapping[str, Tensor]) -> None:
-    if _value(state["seed"]) != engine.shared.seed:
-        engine.reseed(_value(state["seed"]))
+    engine.set_seed(_value(state["seed"]))
     engine.drop_gradients()
     for number, name in enumerate(engine.configs):
         entries = _entries_of(state, name)

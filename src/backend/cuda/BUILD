@@ -6,7 +6,10 @@ package(default_visibility = ["//:__subpackages__"])
 
 cc_library(
     name = "gpu",
-    srcs = if_cuda(["gpu.cc"], ["no_gpu.cc"]),
+    srcs = if_cuda(
+        ["gpu.cc"],
+        ["no_gpu.cc"],
+    ),
     hdrs = ["gpu.h"],
     copts = COPTS,
     deps = ["//include:api"] + if_cuda([":runtime"]),
@@ -16,13 +19,19 @@ cc_library(
     name = "runtime",
     hdrs = ["runtime.h"],
     target_compatible_with = NEEDS_CUDA,
-    deps = ["//include:api", "@emberkv_cuda//:runtime"],
+    deps = [
+        "//include:api",
+        "@emberkv_cuda//:runtime",
+    ],
 )
 
 cc_library(
     name = "passes",
     hdrs = ["passes.cuh"],
-    deps = [":runtime", "//src/backend"],
+    deps = [
+        ":runtime",
+        "//src/backend",
+    ],
 )
 
 cc_library(
@@ -30,12 +39,26 @@ cc_library(
     srcs = ["stream_order.cc"],
     hdrs = ["stream_order.h"],
     copts = COPTS,
-    deps = [":runtime", "//src/backend"],
+    deps = [
+        ":runtime",
+        "//src/backend",
+    ],
 )
 
 cuda_library(
     name = "cuda",
-    srcs = ["backend.cu", "queue.cu"],
-    hdrs = ["backend.cuh", "queue.cuh", "team.cuh"],
-    deps = [":passes", ":stream_order", "//src/memory:thrust_allocator"],
+    srcs = [
+        "backend.cu",
+        "queue.cu",
+    ],
+    hdrs = [
+        "backend.cuh",
+        "queue.cuh",
+        "team.cuh",
+    ],
+    deps = [
+        ":passes",
+        ":stream_order",
+        "//src/memory:thrust_allocator",
+    ],
 )
