@@ -32,7 +32,8 @@ def current_stream(device: str) -> int:
         return 0
     import torch
 
-    return int(torch.cuda.current_stream(gpu_of(device)).cuda_stream)
+    # What PyTorch's own compiled code calls. torch.cuda.current_stream would slow every step.
+    return torch._C._cuda_getCurrentRawStream(gpu_of(device))
 
 
 def caching_allocator(gpu: int) -> _core.Allocator:

@@ -13,6 +13,7 @@
 //                                      Each of crew.size members runs it, with its own crew.rank;
 //                                      crew.sum(x) gives each of them the total of their floats.
 //   sort(keys, positions, n, stability, temporary)
+//   sort_ranks(from, to, n, temporary) A stable sort of pairs whose keys are all below n.
 //   scan(flags, sums, n, temporary)    Inclusive sums.
 //   select(flags, indices, count, n, temporary)
 //                                      The indices of the flags that are set, in order.
@@ -65,6 +66,12 @@ struct Tally {
 struct Temporary {
   std::byte* memory = nullptr;
   size_t bytes = 0;
+};
+
+template <class K>
+struct Pairs {
+  K* keys;
+  uint32_t* positions;
 };
 
 enum class Stability { kAnyOrder, kStable };

@@ -18,14 +18,10 @@ struct Run {
 };
 
 /// With its arrays null, this describes a batch of distinct keys: each position is its own run.
-struct Runs {
-  Runs() = default;
-  Runs(Arena& arena, size_t n)
-      : sorted_keys(arena.take<uint64_t>(n)),
-        positions(arena.take<uint32_t>(n)),
-        run_numbers(arena.take<uint32_t>(n)),
-        starts(arena.take<uint32_t>(n + 1)) {}
-
+struct Groups {
+  EMBERKV_SHARED uint32_t leader(size_t position) const {
+    return leaders != nullptr ? leaders[position] : static_cast<uint32_t>(position);
+  }
   EMBERKV_SHARED uint32_t position(size_t entry) const {
     return positions != nullptr ? positions[entry] : static_cast<uint32_t>(entry);
   }
@@ -37,47 +33,26 @@ struct Runs {
     return {batch_size, run_numbers != nullptr ? &run_numbers[batch_size - 1] : nullptr};
   }
 
-  uint64_t* sorted_keys = nullptr;  // By entry, as are the next two.
-  uint32_t* positions = nullptr;
-  uint32_t* run_numbers = nullptr;  // From 1.
-  uint32_t* starts = nullptr;       // By run, and one more for the end.
-};
-
-struct Groups : Runs {
-  EMBERKV_SHARED uint32_t leader(size_t position) const {
-    return leaders != nullptr ? leaders[position] : static_cast<uint32_t>(position);
-  }
-
   uint32_t* leaders = nullptr;      // By position.
   uint32_t* occurrences = nullptr;  // By position; 1 for all but leaders.
-};
-
-/// Optional arrays, by position, that refine a grouping.
-struct GroupRules {
-  /// A position for which this is set leads only if it is set for all its key's positions.
-  const bool* yields = nullptr;
-
-  /// Keeps apart equal keys of different tables. Each table's must be together, and the sort
-  /// stable.
-  const uint32_t* tables = nullptr;
+  uint32_t* positions = nullptr;    // By entry.
+  uint32_t* run_numbers = nullptr;  // By entry, from 1.
+  uint32_t* starts = nullptr;       // By run, and one more for the end.
 };
 
 /// The groups, and what is needed to find them.
 struct Grouping {
   Grouping() = default;
-  Grouping(Arena& arena, size_t n) : Grouping(Runs(arena, n), arena, n) {}
-  Grouping(const Runs& runs, Arena& arena, size_t n)
-      : groups{runs, arena.take<uint32_t>(n), arena.take<uint32_t>(n)},
+  Grouping(Arena& arena, size_t n)
+      : groups{arena.take<uint32_t>(n), arena.take<uint32_t>(n), arena.take<uint32_t>(n),
+               arena.take<uint32_t>(n), arena.take<uint32_t>(n + 1)},
+        sorted_keys(arena.take<uint64_t>(n)),
         heads(arena.take<uint8_t>(n)),
         best_claims(arena.take<uint32_t>(n)),
         size(static_cast<uint32_t>(n)) {}
 
-  EMBERKV_SHARED void enter(size_t position, Key key) const {
-    groups.sorted_keys[position] = static_cast<uint64_t>(key);
-    groups.positions[position] = static_cast<uint32_t>(position);
-  }
-
   Groups groups;
+  uint64_t* sorted_keys = nullptr;
   uint8_t* heads = nullptr;         // By entry: whether it begins a run.
   uint32_t* best_claims = nullptr;  // By run.
   uint32_t size = 0;
@@ -88,19 +63,18 @@ namespace batch {
 /// A run's highest claim leads it. A claim is a position, with this bit unless the entry yields.
 inline constexpr uint32_t kInsists = 1U << 31;
 
-struct EnterKeys : Grouping {
-  EMBERKV_SHARED void operator()(size_t position) const { enter(position, keys[position]); }
+struct PairKeysWithPositions : Grouping {
+  EMBERKV_SHARED void operator()(size_t i) const {
+    sorted_keys[i] = static_cast<uint64_t>(keys[i]);
+    groups.positions[i] = static_cast<uint32_t>(i);
+  }
 
   const Key* keys;
 };
 
 struct FlagHeads : Grouping {
   EMBERKV_SHARED void operator()(size_t entry) const {
-    const bool continues = entry > 0 &&
-                           groups.sorted_keys[entry] == groups.sorted_keys[entry - 1] &&
-                           (tables == nullptr ||
-                            tables[groups.positions[entry]] == tables[groups.positions[entry - 1]]);
-    heads[entry] = continues ? 0 : 1;
+    heads[entry] = entry == 0 || sorted_keys[entry] != sorted_keys[entry - 1] ? 1 : 0;
     best_claims[entry] = 0;
 
     // What holds for a key that does not repeat. It also brings both arrays into the cache, where
@@ -108,8 +82,6 @@ struct FlagHeads : Grouping {
     groups.leaders[entry] = static_cast<uint32_t>(entry);
     groups.occurrences[entry] = 1;
   }
-
-  const uint32_t* tables;
 };
 
 struct ClaimRuns : Grouping {
@@ -147,23 +119,18 @@ struct NameLeaders : Grouping {
 
 }  // namespace batch
 
-/// Fills in grouping.groups. A stable sort keeps each run in batch order, which sums need.
+/// Fills in grouping.groups. A stable sort keeps each run in batch order, which sums need. A
+/// position whose `yields` is set (the array is optional) leads only if all its key's positions do.
 template <class Queue>
-void group_entered_keys(const Queue& queue, const GroupRules& rules, Stability stability,
-                        const Grouping& grouping, Temporary temporary) {
-  const size_t n = grouping.size;
-  queue.sort(grouping.groups.sorted_keys, grouping.groups.positions, n, stability, temporary);
-  queue.for_each(n, batch::FlagHeads{grouping, rules.tables});
-  queue.scan(grouping.heads, grouping.groups.run_numbers, n, temporary);
-  queue.for_each(n, batch::ClaimRuns{grouping, rules.yields});
-  queue.for_each(n, batch::NameLeaders{grouping});
-}
-
-template <class Queue>
-void group_keys(const Queue& queue, const Key* keys, const GroupRules& rules, Stability stability,
+void group_keys(const Queue& queue, const Key* keys, const bool* yields, Stability stability,
                 const Grouping& grouping, Temporary temporary) {
-  queue.for_each(grouping.size, batch::EnterKeys{grouping, keys});
-  group_entered_keys(queue, rules, stability, grouping, temporary);
+  const size_t n = grouping.size;
+  queue.for_each(n, batch::PairKeysWithPositions{grouping, keys});
+  queue.sort(grouping.sorted_keys, grouping.groups.positions, n, stability, temporary);
+  queue.for_each(n, batch::FlagHeads{grouping});
+  queue.scan(grouping.heads, grouping.groups.run_numbers, n, temporary);
+  queue.for_each(n, batch::ClaimRuns{grouping, yields});
+  queue.for_each(n, batch::NameLeaders{grouping});
 }
 
 }  // namespace emberkv::detail

@@ -23,16 +23,14 @@ struct KeptIds {
 };
 
 struct KeepIds : Step {
-  EMBERKV_SHARED void operator()(size_t entry) const {
-    const bool whole = *record.seal == fingerprint;
-    if (entry == 0) {
+  EMBERKV_SHARED void operator()(size_t position) const {
+    if (position == 0) {
       check_seal();
-      *kept.seal = whole ? serial : Record::kSpoiled;
+      *kept.seal = *record.seal == fingerprint ? serial : Record::kSpoiled;
     }
-    if (entry >= size) return;
-    const size_t position = whole ? record.runs.positions[entry] : entry;
-    kept.ids[position] = whole ? static_cast<Key>(record.runs.sorted_keys[entry]) : 0;
-    kept.origins[entry] = whole ? record.origins[entry] : Origin{};
+    if (position >= size) return;
+    kept.ids[position] = record.ids[position];
+    kept.origins[position] = record.origins[position];
   }
 
   uint32_t serial;

@@ -1,10 +1,10 @@
 // The training step, written once for both backends. One sort serves all tables and both
 // directions:
 //
-//   lookup     read_features -> find_ids                 -> gather
-//   forward    read_features -> group_keys -> upsert_ids -> gather
-//   backward                    the forward's groups     -> update_rows, or into the Backlog
-//   step       read_features -> group_keys               -> update_rows
+//   lookup     read_features -> find_ids                      -> gather
+//   forward    read_features -> group_by_leader -> upsert_ids -> gather
+//   backward                    the forward's runs            -> update_rows, or into the Backlog
+//   step       read_features -> group_by_leader               -> update_rows
 #pragma once
 
 #include <array>
@@ -61,7 +61,7 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
 
     const StepScratch scratch = take_scratch(turns, StepKind::kForward, tape);
     const Upsert& upsert = scratch.upsert;
-    read_features(turns.queue(), lineup_, upsert, scratch.grouping);
+    read_features(turns.queue(), lineup_, upsert, scratch.search);
     check_on_device(turns);
     group_ids(turns, scratch);
     size_t work = 0;
@@ -101,7 +101,7 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     for (const Span& span : backlog_.spans()) lineup_.add(span);
     lineup_.close();
     const StepScratch scratch = take_scratch(turns, StepKind::kDeferredUpdate, {});
-    read_features(turns.queue(), lineup_, scratch.upsert, scratch.grouping);
+    read_features(turns.queue(), lineup_, scratch.upsert, scratch.search);
     group_ids(turns, scratch);
     update(turns, scratch, scale);
     backlog_.clear();
@@ -194,8 +194,11 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
   const Learner& like(const Stretch& stretch) const { return tables_.learners()[stretch.shape]; }
 
   StepScratch take_scratch(const Turns& turns, StepKind kind, Tape tape) {
+    const size_t n = lineup_.size();
+    const size_t temporary =
+        sorts(kind) ? std::max(Queue::sort_ranks_bytes(n), Queue::select_bytes(n)) : 0;
     const auto lay_out = [&](Arena& arena) {
-      return StepScratch::lay_out<Queue>(arena, lineup_, kind, tape, widest_dim());
+      return StepScratch::lay_out(arena, lineup_, kind, tape, widest_dim(), temporary);
     };
     Arena arena(tables_[0].borrow_scratch(turns.first(), measure(lay_out)));
     StepScratch scratch = lay_out(arena);
@@ -208,8 +211,9 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
   void group_ids(const Turns& turns, const StepScratch& scratch) const {
     const Step& step = scratch.upsert;
     if (step.size == 0) return;
-    group_entered_keys(turns.queue(), {nullptr, step.spans.slice_count > 1 ? step.tables : nullptr},
-                       Stability::kStable, scratch.grouping, scratch.temporary);
+    const uint32_t* tables = step.spans.slice_count > 1 ? step.tables : nullptr;
+    group_by_leader(turns.queue(), {step.record.ids, tables, step.fingerprint}, scratch.search,
+                    scratch.temporary);
   }
 
   void gather_outputs(const Turns& turns, const Step& step) const {

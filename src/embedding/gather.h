@@ -47,8 +47,9 @@ struct RowReader : Step {
   EMBERKV_SHARED Elements initial(uint32_t position, uint32_t piece) const {
     Elements elements;
     for (int c = 0; c < Format::kWidth; ++c) {
-      elements.lanes[c] = nearest<typename Format::Element>(
-          learners[tables[position]].initial_value(ids[position], piece * Format::kWidth + c));
+      elements.lanes[c] =
+          nearest<typename Format::Element>(learners[tables[position]].initial_value(
+              record.ids[position], piece * Format::kWidth + c));
     }
     return elements;
   }

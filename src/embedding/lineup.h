@@ -27,6 +27,13 @@ struct Span {
   /// The end of the last bag is the start of one more.
   EMBERKV_SHARED int64_t bag_start(size_t bag) const { return bag < lines ? offsets[bag] : size; }
 
+  /// Bags often have one size, so a guess comes before the search.
+  EMBERKV_SHARED uint32_t bag_of(uint32_t i) const {
+    const uint32_t guess = lesser(i / ((size + lines - 1) / lines), lines - 1);
+    if (bag_start(guess) <= i && i < bag_start(guess + 1)) return guess;
+    return last_not_above(lines, int64_t{i}, [&](uint32_t bag) { return offsets[bag]; });
+  }
+
   uint32_t number;  // Among the call's features.
   uint32_t table;
   uint32_t shape;

@@ -10,7 +10,7 @@ namespace emberkv::detail {
 struct FindId : Step {
   EMBERKV_SHARED void operator()(size_t position) const {
     const State& state = *learners[tables[position]].state;
-    const RowNumber row = state.index.find(ids[position]);
+    const RowNumber row = state.index.find(record.ids[position]);
     addresses[position] = row != kNoRow ? state.rows.address(row) : nullptr;
   }
 };
@@ -38,8 +38,8 @@ void find_ids(const Queue& queue, const Lineup& lineup, const Step& step) {
 /// The whole grouped batch on its way into the tables.
 struct Upsert : Step {
   EMBERKV_SHARED Arrivals arrivals(uint32_t first, uint32_t count) const {
-    return {count, ids + first, Uses{scores + first, groups.occurrences + first}, rows + first,
-            outcomes + first};
+    return {count, record.ids + first, Uses{scores + first, groups.occurrences + first},
+            rows + first, outcomes + first};
   }
 
   EMBERKV_SHARED Write write_at(size_t position) const {
@@ -98,8 +98,8 @@ struct StartRow : Upsert {
     std::byte* address = row != kNoRow ? learner.state->rows.address(row) : nullptr;
     addresses[position] = address;
     if (outcome != Outcome::kInserted) return {};
-    link_row(learner.state->index, learner.state->pool, ids[position], row);
-    return {address, ids[position], &learner};
+    link_row(learner.state->index, learner.state->pool, record.ids[position], row);
+    return {address, record.ids[position], &learner};
   }
 
   template <class Crew>

@@ -19,8 +19,7 @@ struct ReadFeatures : Step {
       if (*span.kept_seal != span.expected_seal) spoil(kNoFault);
       origin = {span.kept_origins[i].line - span.kept_first_line, span.kept_origins[i].factor};
     } else if (span.pooled()) {
-      origin.line =
-          last_not_above(span.lines, int64_t{i}, [&](uint32_t b) { return span.offsets[b]; });
+      origin.line = span.bag_of(i);
       if (span.weights != nullptr) origin.factor = span.weights[i];
       if (span.pooling == Pooling::kMean) {
         // Unsigned, because the offsets are not yet checked and the difference could overflow.
@@ -30,9 +29,9 @@ struct ReadFeatures : Step {
       }
     }
     record.origins[position] = {span.first_line + origin.line, origin.factor};
-    ids[position] = span.ids[i];
+    record.ids[position] = span.ids[i];
     tables[position] = span.table;
-    if (grouping.size > 0) grouping.enter(position, ids[position]);
+    if (search.slots != nullptr) search.prepare(position);
     if (span.scores != nullptr) scores[position] = span.scores[i];
   }
 
@@ -47,14 +46,14 @@ struct ReadFeatures : Step {
     }
   }
 
-  Grouping grouping;  // Empty for a lookup.
+  LeaderSearch search;  // Empty for a lookup.
 };
 
 template <class Queue>
 void read_features(const Queue& queue, const Lineup& lineup, const Step& step,
-                   const Grouping& grouping = {}) {
+                   const LeaderSearch& search = {}) {
   upload_lineup(queue, lineup, step, step.record.seal);
-  queue.for_each(std::max(step.size, step.lines), ReadFeatures{step, grouping});
+  queue.for_each(std::max(step.size, step.lines), ReadFeatures{step, search});
 }
 
 }  // namespace emberkv::detail

@@ -1,7 +1,7 @@
 // What the passes of one call share: the lineup on the device, the tape, and scratch.
 #pragma once
 
-#include "src/batch/groups.h"
+#include "src/batch/leader_runs.h"
 #include "src/embedding/learner.h"
 #include "src/embedding/lineup.h"
 
@@ -14,11 +14,15 @@ struct Record {
 
   Record() = default;
   Record(Arena& arena, size_t n)
-      : seal(arena.take<uint32_t>(1)), origins(arena.take<Origin>(n)), runs(arena, n) {}
+      : seal(arena.take<uint32_t>(1)),
+        ids(arena.take<Key>(n)),
+        origins(arena.take<Origin>(n)),
+        runs(arena, n) {}
 
-  uint32_t* seal = nullptr;   // The lineup's fingerprint, or kSpoiled.
-  Origin* origins = nullptr;  // By position.
-  Runs runs;
+  uint32_t* seal = nullptr;  // The lineup's fingerprint, or kSpoiled.
+  Key* ids = nullptr;        // By position, as are the origins.
+  Origin* origins = nullptr;
+  LeaderRuns runs;
 };
 
 /// One occurrence's share of its id's gradient.
@@ -45,7 +49,7 @@ struct Step {
         size(static_cast<uint32_t>(lineup.size())),
         lines(static_cast<uint32_t>(lineup.lines())),
         counter(arena.take<uint64_t>(1)),
-        live_runs(arena.take<uint32_t>(1)) {}
+        live_items(arena.take<uint32_t>(1)) {}
 
   /// Of many threads that find a fault, one reports it.
   EMBERKV_SHARED void spoil(Fault why) const {
@@ -63,7 +67,7 @@ struct Step {
   uint32_t size;
   uint32_t lines;
   uint64_t* counter;
-  uint32_t* live_runs;  // How many runs get an update: all, or none.
+  uint32_t* live_items;  // The extent of the update's last pass; 0 if the step does not count.
 
   Learner* learners = nullptr;
   Fault* fault = nullptr;
@@ -71,7 +75,6 @@ struct Step {
   Record record;
 
   // By position, for the calls that read ids.
-  Key* ids = nullptr;
   uint32_t* tables = nullptr;
   Score* scores = nullptr;                // For the tables that take them.
   const std::byte** addresses = nullptr;  // Of the ids' rows; null for an id that has none.

@@ -7,28 +7,27 @@
 
 namespace emberkv::detail {
 
+inline bool sorts(StepKind kind) {
+  return kind == StepKind::kForward || kind == StepKind::kDeferredUpdate;
+}
+
 struct StepScratch {
   /// The record goes on the tape if there is one.
-  template <class Queue>
   static StepScratch lay_out(Arena& arena, const Lineup& lineup, StepKind kind, Tape tape,
-                             size_t widest_dim) {
+                             size_t widest_dim, size_t temporary_bytes) {
     const size_t n = lineup.size();
     StepScratch scratch{{Step(arena, lineup)}};
     Upsert& upsert = scratch.upsert;
     Arena on_tape(align_up(tape.memory));
     upsert.record = Record(tape.memory != nullptr ? on_tape : arena, n);
-    if (kind != StepKind::kBackward) {
-      upsert.ids = arena.take<Key>(n);
-      upsert.tables = arena.take<uint32_t>(n);
-    }
-    if (kind == StepKind::kForward || kind == StepKind::kDeferredUpdate) {
-      scratch.grouping = Grouping(upsert.record.runs, arena, n);
-      scratch.temporary.bytes = Queue::temporary_bytes(n);
-      scratch.temporary.memory = arena.take<std::byte>(scratch.temporary.bytes);
+    if (kind != StepKind::kBackward) upsert.tables = arena.take<uint32_t>(n);
+    if (sorts(kind)) {
+      scratch.search = LeaderSearch(upsert.record.runs, arena);
+      scratch.temporary = {arena.take<std::byte>(temporary_bytes), temporary_bytes};
     }
     if (kind == StepKind::kForward) {
       upsert.scores = arena.take<Score>(n);
-      upsert.groups = scratch.grouping.groups;
+      upsert.groups = scratch.search.groups;
       upsert.rows = arena.take<RowNumber>(n);
       upsert.outcomes = arena.take<Outcome>(n);
       upsert.admission = AdmissionScratch(arena, n);
@@ -43,7 +42,7 @@ struct StepScratch {
   }
 
   Upsert upsert;  // For any call but a forward, only its Step is filled in.
-  Grouping grouping = {};
+  LeaderSearch search = {};
   Temporary temporary = {};
   std::byte* blocks = nullptr;
 };

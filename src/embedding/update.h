@@ -7,6 +7,9 @@
 
 namespace emberkv::detail {
 
+/// See PlanUpdate.
+inline constexpr uint32_t kHands = 32;
+
 /// Decides whether the step counts, begins it for each table, and aims each Term at its gradient.
 struct BeginUpdate : Step {
   EMBERKV_SHARED void operator()(size_t i) const {
@@ -14,7 +17,9 @@ struct BeginUpdate : Step {
     const bool live = *record.seal == fingerprint && fabsf(factor) < INFINITY;
     if (i == 0) {
       check_seal();
-      *live_runs = live && size > 0 ? record.runs.run_numbers[size - 1] : 0;
+      *live_items = live && size > 0
+                        ? static_cast<uint32_t>(divide_up(*record.runs.count, kHands) * kHands)
+                        : 0;
     }
     if (!live) return;
     if (i < spans.slice_count) {
@@ -49,12 +54,12 @@ struct GradientLeaves {
   }
 
   EMBERKV_SHARED bool wanted(uint32_t entry) const {
-    return *live_runs > 0 && learners[terms[entry].table].shape == shape;
+    return *live_items > 0 && learners[terms[entry].table].shape == shape;
   }
 
   const Term* terms;
   const Learner* learners;
-  const uint32_t* live_runs;
+  const uint32_t* live_items;
   uint32_t shape;
 };
 
@@ -67,10 +72,14 @@ struct PlanUpdate : Step {
     Method method;
   };
 
-  EMBERKV_SHARED Job operator()(size_t r) const {
-    const Run run = record.runs.run(r);
+  EMBERKV_SHARED Job operator()(size_t i) const {
+    // A hot id's leader is near the end of its table's positions, so long runs come in clusters.
+    // Dealing them out like cards, from the end, keeps them from all falling to one late worker.
+    const size_t dealt = i % kHands * (*live_items / kHands) + i / kHands;
+    if (dealt >= *record.runs.count) return {};
+    const Run run = record.runs.run(*record.runs.count - 1 - dealt);
     const Term term = terms[run.begin];
-    const auto id = static_cast<Key>(record.runs.sorted_keys[run.begin]);
+    const Key id = record.ids[record.runs.leaders[run.begin]];
     const Learner& learner = learners[term.table];
     if (learner.shape != shape) return {};
     const RowNumber row = learner.state->index.find(id);
@@ -155,13 +164,13 @@ void update_rows(const Queue& queue, const Step& step, const Stretch& stretch, c
                  std::byte* blocks, size_t longest_run) {
   with_format(like.element_type, stretch.aligned && like.dim % kWide == 0, [&](auto format) {
     using Format = decltype(format);
-    const GradientLeaves<Format::kWidth> leaves{step.terms, step.learners, step.live_runs,
+    const GradientLeaves<Format::kWidth> leaves{step.terms, step.learners, step.live_items,
                                                 stretch.shape};
-    const SumTree tree(step.size, step.record.runs.run_numbers, blocks, like.dim * sizeof(float));
+    const SumTree tree(step.size, step.record.runs.leaders, blocks, like.dim * sizeof(float));
     const UpdateRow<Format> task{
         prepare_sums(queue, leaves, tree, longest_run), like.dim / Format::kWidth,
         RowLayout(like.dim * sizeof(typename Format::Element), 0).state_offset};
-    queue.work_on_rows(Extent(step.size, step.live_runs), task.pieces,
+    queue.work_on_rows(Extent(step.size, step.live_items), task.pieces,
                        PlanUpdate{step, stretch.shape}, task);
   });
 }

@@ -37,7 +37,8 @@ struct SumTree {
   /// The levels above 0 have fewer than size / 15 blocks in all.
   static size_t bytes(size_t size, size_t block_bytes) { return size / (kFanIn - 1) * block_bytes; }
 
-  /// Without run numbers, each entry is a run of its own.
+  /// `run_numbers` has a value for each entry that differs from run to run. Without it, none
+  /// repeats.
   SumTree(size_t size, const uint32_t* run_numbers, std::byte* memory, size_t block_bytes)
       : size(static_cast<uint32_t>(size)),
         block_bytes(static_cast<uint32_t>(block_bytes)),

@@ -241,7 +241,7 @@ class Table final : public TableBase<Backend> {
     const size_t n = request.batch.size;
     const Groups& groups = scratch.grouping.groups;
     if (groups.leaders != nullptr) {
-      group_keys(queue, request.batch.keys, {request.accumulate},
+      group_keys(queue, request.batch.keys, request.accumulate,
                  call.combines_runs() ? Stability::kStable : Stability::kAnyOrder, scratch.grouping,
                  scratch.temporary);
       const size_t distinct = request.batch.distinct ? fetch(queue, groups.runs(n).actual) : n;

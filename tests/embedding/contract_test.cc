@@ -14,7 +14,7 @@ namespace {
 using ::testing::Each;
 using ::testing::ElementsAre;
 
-/// A whole step, on a batch that is large enough for Thrust's sort.
+/// A whole step, on a batch that is large enough for a sort of several passes.
 struct Loop {
   explicit Loop(Trainer& trainer, bool accumulate) : trainer(trainer), accumulate(accumulate) {
     buffers.write_gradients(random_gradients(random, trainer.tables, features));

@@ -42,8 +42,10 @@ class TablesModule(nn.Module):
             feature.table, feature.dim, _ops.POOLING_NUMBERS["none"], False, feature.ids
         )
         [rows] = _ops.look_up(self._engine, [unpooled])
-        positions = torch.arange(rows.shape[0], device=rows.device)
-        bag_of_id = torch.searchsorted(offsets[1 : output.shape[0]], positions, right=True)
+        # Not searchsorted, which Inductor gets wrong for a slice on a GPU.
+        starts = offsets[1 : output.shape[0]].clamp(0, rows.shape[0])
+        begun = starts.new_zeros(rows.shape[0] + 1).index_add(0, starts, torch.ones_like(starts))
+        bag_of_id = begun.cumsum(0)[:-1]
         return output.index_add(0, bag_of_id, rows * (weights - weights.detach())[:, None])
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:

@@ -40,7 +40,22 @@ def look_up(engine: Engine, features: list[Feature]) -> list[Tensor]:
 
 def train(engine: Engine, anchor: Tensor, features: list[Feature]) -> list[Tensor]:
     """Inserts new ids, and updates the rows when the outputs get their gradients."""
-    return list(_Train.apply(anchor, engine.forward_handle, engine.backward_handle, features))
+    # An eager step starts the device first, so that autograd's bookkeeping overlaps its work.
+    started = None if torch.compiler.is_compiling() else _start(engine.forward_handle, features)
+    handles = engine.forward_handle, engine.backward_handle
+    return list(_Train.apply(anchor, *handles, features, started))
+
+
+class _Started(NamedTuple):
+    outputs: list[Tensor]
+    tape: Tensor
+    columns: tuple[list[Any], ...]
+
+
+def _start(handle: Tensor, features: list[Feature]) -> _Started:
+    outputs, tape, columns = _empty_outputs(features), _empty_tape(features), _columns(features)
+    _forward_call()(outputs, tape, handle, *columns)
+    return _Started(outputs, tape, columns)
 
 
 class _Train(torch.autograd.Function):
@@ -51,18 +66,18 @@ class _Train(torch.autograd.Function):
         forward_handle: Tensor,
         backward_handle: Tensor,
         features: list[Feature],
+        started: _Started | None,
     ) -> tuple[Tensor, ...]:
-        outputs, tape = _empty_outputs(features), _empty_tape(features)
-        ctx.handle, ctx.columns = backward_handle, _columns(features)
-        _forward_call()(outputs, tape, forward_handle, *ctx.columns)
+        outputs, tape, ctx.columns = started or _start(forward_handle, features)
+        ctx.handle = backward_handle
         ctx.save_for_backward(tape)
         return tuple(outputs)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None, None]:
         [tape] = ctx.saved_tensors
         of_anchor = _backward_call()(list(gradients), tape, ctx.handle, *ctx.columns)
-        return of_anchor, None, None, None
+        return of_anchor, None, None, None, None
 
 
 # PyTorch's dispatcher would add a good share to an eager step, and only the compiler needs it.

@@ -10,13 +10,9 @@ namespace {
 constexpr int kDigitBits = 8;
 using DigitCounts = std::array<uint32_t, size_t{1} << kDigitBits>;
 
-struct Pairs {
-  uint64_t* keys;
-  uint32_t* positions;
-};
-
 /// One pass of a stable radix sort. Returns false, with nothing moved, if all keys share the digit.
-bool distribute(ThreadPool& threads, Pairs from, Pairs to, size_t n, int shift) {
+template <class K>
+bool distribute(ThreadPool& threads, Pairs<K> from, Pairs<K> to, size_t n, int shift) {
   const auto digit_of = [&](size_t i) { return static_cast<uint8_t>(from.keys[i] >> shift); };
   const size_t parts = threads.parts(n);
 
@@ -43,22 +39,37 @@ bool distribute(ThreadPool& threads, Pairs from, Pairs to, size_t n, int shift) 
   return true;
 }
 
+template <class K>
+void copy_pairs(Pairs<K> from, Pairs<K> to, size_t n) {
+  std::copy_n(from.keys, n, to.keys);
+  std::copy_n(from.positions, n, to.positions);
+}
+
+template <class K>
+void radix_sort(ThreadPool& threads, Pairs<K> pairs, size_t n, int bits, Temporary temporary) {
+  auto* spare_keys = reinterpret_cast<K*>(temporary.memory);
+  Pairs<K> current = pairs;
+  Pairs<K> spare{spare_keys, reinterpret_cast<uint32_t*>(spare_keys + n)};
+  for (int shift = 0; shift < bits; shift += kDigitBits) {
+    if (distribute(threads, current, spare, n, shift)) std::swap(current, spare);
+  }
+  if (current.keys != pairs.keys) copy_pairs(current, pairs, n);
+}
+
 }  // namespace
 
 size_t CpuQueue::temporary_bytes(size_t n) { return n * (sizeof(uint64_t) + sizeof(uint32_t)); }
+size_t CpuQueue::sort_ranks_bytes(size_t n) { return n * 2 * sizeof(uint32_t); }
 
 void CpuQueue::sort(uint64_t* keys, uint32_t* positions, size_t n, Stability /*stability*/,
                     Temporary temporary) const {
-  auto* spare_keys = reinterpret_cast<uint64_t*>(temporary.memory);
-  Pairs current{keys, positions};
-  Pairs spare{spare_keys, reinterpret_cast<uint32_t*>(spare_keys + n)};
-  for (int shift = 0; shift < 64; shift += kDigitBits) {
-    if (distribute(*threads_, current, spare, n, shift)) std::swap(current, spare);
-  }
-  if (current.keys != keys) {
-    std::copy_n(current.keys, n, keys);
-    std::copy_n(current.positions, n, positions);
-  }
+  radix_sort<uint64_t>(*threads_, {keys, positions}, n, 64, temporary);
+}
+
+void CpuQueue::sort_ranks(Pairs<uint32_t> from, Pairs<uint32_t> to, size_t n,
+                          Temporary temporary) const {
+  copy_pairs(from, to, n);
+  radix_sort(*threads_, to, n, bit_width(n - 1), temporary);
 }
 
 void CpuQueue::scan(const uint8_t* flags, uint32_t* sums, size_t n, Temporary /*temporary*/) const {

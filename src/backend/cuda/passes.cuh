@@ -157,7 +157,10 @@ class CudaPasses {
 
   template <class Body>
   void for_each(Extent extent, const Body& body) const {
-    enqueue(for_each_kernel<Body>, divide_up(extent.expected, kBlockThreads), extent, body);
+    constexpr size_t kEnoughBlocks =
+        4096;  // Starting more would cost a light pass more than its work.
+    enqueue(for_each_kernel<Body>, lesser(divide_up(extent.expected, kBlockThreads), kEnoughBlocks),
+            extent, body);
   }
 
   template <class Test>
