@@ -94,7 +94,8 @@ def read_ratings(path: str) -> tuple[Tensor, Tensor]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ratings", help="a CSV file with the columns userId, movieId and rating")
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    has_gpu = torch.cuda.is_available() and emberkv.gpu_count() > 0
+    parser.add_argument("--device", default="cuda" if has_gpu else "cpu")
     arguments = parser.parse_args()
     try:
         pairs, ratings = (part.to(arguments.device) for part in read_ratings(arguments.ratings))

@@ -38,19 +38,21 @@ def zipf_ranks(count: int, universe: int) -> Tensor:
     return ranks.long().clamp(1, universe) - 1
 
 
-def median_microseconds(step: Step, batches: list[Tensor]) -> float:
-    on_gpu = batches[0].is_cuda
-    wait = torch.cuda.synchronize if on_gpu else torch.cpu.synchronize
+def microseconds(step: Step, batches: list[Tensor]) -> tuple[float, float]:
+    """The median of steps that each start cold and are waited for; then the mean in a loop."""
+    wait = torch.cuda.synchronize if batches[0].is_cuda else torch.cpu.synchronize
     cache_filler = torch.zeros(1 << 26, device=batches[0].device)
-    seconds = []
-    for batch in batches:
+
+    def timed(some: list[Tensor]) -> float:
         cache_filler.sum()
         wait()
         start = time.perf_counter()
-        step(batch)
+        for batch in some:
+            step(batch)
         wait()
-        seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds[WARM_UP:]) * 1e6
+        return (time.perf_counter() - start) / len(some) * 1e6
+
+    return statistics.median([timed([batch]) for batch in batches][WARM_UP:]), timed(batches)
 
 
 def compare(resident: int, batch_size: int, steps: int) -> None:
@@ -75,10 +77,12 @@ def compare(resident: int, batch_size: int, steps: int) -> None:
         ours(ids, offsets).backward(gradient)
 
     torch.set_default_device(None)  # It would slow every call that is timed.
-    their_time = median_microseconds(their_step, batches)
-    our_time = median_microseconds(our_step, [keys[rows] for rows in batches])
-    print(f"nn.EmbeddingBag(sparse=True)  {their_time:9.0f} us")
-    print(f"emberkv.torch.EmbeddingBag    {our_time:9.0f} us  ({their_time / our_time:.2f} times)")
+    their_times = microseconds(their_step, batches)
+    our_times = microseconds(our_step, [keys[rows] for rows in batches])
+    for how, their, our in zip(("One step", "In a loop"), their_times, our_times, strict=True):
+        print(
+            f"{how}: nn.EmbeddingBag {their:.0f} us, EmberKV {our:.0f} us, {their / our:.2f} times"
+        )
 
     # The hottest rows have summed millions of gradients, in another order on each side.
     trained, _ = ours.table.find(keys[batches[-1]])

@@ -49,7 +49,7 @@ class Engine:
 
     @staticmethod
     def of(handle: Tensor) -> Engine | None:
-        return _engines.get(int(handle))
+        return _engines.get(handle.tolist()[0])  # int(handle) would be a dispatched call.
 
     def build(self, shared: ModuleConfig) -> None:
         """Makes empty tables, and points the handles that users may hold at them."""
