@@ -37,10 +37,8 @@ struct LeaderSearch {
       : runs(runs),
         slots(arena.take<uint32_t>(size_t{2} * runs.size)),
         places(arena.take<uint32_t>(runs.size)),
-        heads(arena.take<uint8_t>(runs.size)) {
-    groups.leaders = arena.take<uint32_t>(runs.size);
-    groups.occurrences = arena.take<uint32_t>(runs.size);
-  }
+        leaders(arena.take<uint32_t>(runs.size)),
+        heads(arena.take<uint8_t>(runs.size)) {}
 
   /// A pass before the search must call this for every position.
   EMBERKV_SHARED void prepare(size_t position) const {
@@ -48,9 +46,9 @@ struct LeaderSearch {
   }
 
   LeaderRuns runs;
-  Groups groups;               // Only its arrays by position.
-  uint32_t* slots = nullptr;   // 1 + the last position so far of some key, or 0.
-  uint32_t* places = nullptr;  // By position: first its slot, and then itself, for the sort.
+  uint32_t* slots = nullptr;    // 1 + the last position so far of some key, or 0.
+  uint32_t* places = nullptr;   // By position: first its slot, and then itself, for the sort.
+  uint32_t* leaders = nullptr;  // By position.
   uint8_t* heads = nullptr;
 };
 
@@ -95,8 +93,7 @@ struct ClaimSlot : LeaderSearch {
 
 struct ReadLeader : LeaderSearch {
   EMBERKV_SHARED void operator()(size_t position) const {
-    groups.leaders[position] = slots[places[position]] - 1;
-    groups.occurrences[position] = 1;
+    leaders[position] = slots[places[position]] - 1;
     places[position] = static_cast<uint32_t>(position);
   }
 };
@@ -107,27 +104,19 @@ struct FlagNewLeader : LeaderSearch {
   }
 };
 
-struct CountOccurrences : LeaderSearch {
-  EMBERKV_SHARED void operator()(size_t r) const {
-    const Run run = runs.run(r);
-    if (run.end - run.begin > 1) groups.occurrences[runs.leaders[run.begin]] = run.end - run.begin;
-  }
-};
-
 }  // namespace batch
 
-/// Fills in search.runs and search.groups. The batch is not empty.
+/// Fills in search.runs and search.leaders. The batch is not empty.
 template <class Queue>
 void group_by_leader(const Queue& queue, const TableKeys& keys, const LeaderSearch& search,
                      Temporary temporary) {
   const LeaderRuns& runs = search.runs;
   queue.for_each(runs.size, batch::ClaimSlot{search, keys});
   queue.for_each(runs.size, batch::ReadLeader{search});
-  queue.sort_ranks({search.groups.leaders, search.places}, {runs.leaders, runs.positions},
-                   runs.size, temporary);
+  queue.sort_ranks({search.leaders, search.places}, {runs.leaders, runs.positions}, runs.size,
+                   temporary);
   queue.for_each(runs.size, batch::FlagNewLeader{search});
   queue.select(search.heads, runs.starts, runs.count, runs.size, temporary);
-  queue.for_each(Extent(divide_up(runs.size, 2), runs.count), batch::CountOccurrences{search});
 }
 
 }  // namespace emberkv::detail

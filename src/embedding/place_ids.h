@@ -60,9 +60,19 @@ struct IsNewId : Upsert {
   uint32_t first;
 };
 
+/// Item i is two things: a position, which needs an outcome even if it does not lead; and a run, so
+/// that the probes are not spread thinly among the repeats.
 struct UseResidentId : Upsert {
-  EMBERKV_SHARED void operator()(size_t position) const {
-    UseResident{write_at(position), OnHit::kKeep, true, nullptr, nullptr, nullptr}(position);
+  EMBERKV_SHARED void operator()(size_t i) const {
+    if (groups.leader(i) != i) {
+      outcomes[i] = Outcome::kAbsent;
+      groups.occurrences[i] = 1;
+    }
+    if (i >= *record.runs.count) return;
+    const Run run = record.runs.run(i);
+    const uint32_t leader = record.runs.leaders[run.begin];
+    groups.occurrences[leader] = run.end - run.begin;
+    UseResident{write_at(leader), OnHit::kKeep, true, nullptr, nullptr, nullptr}(leader);
   }
 };
 

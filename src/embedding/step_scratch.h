@@ -27,7 +27,8 @@ struct StepScratch {
     }
     if (kind == StepKind::kForward) {
       upsert.scores = arena.take<Score>(n);
-      upsert.groups = scratch.search.groups;
+      upsert.groups.leaders = scratch.search.leaders;
+      upsert.groups.occurrences = arena.take<uint32_t>(n);
       upsert.rows = arena.take<RowNumber>(n);
       upsert.outcomes = arena.take<Outcome>(n);
       upsert.admission = AdmissionScratch(arena, n);

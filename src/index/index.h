@@ -56,7 +56,7 @@ class Path {
 /// One pass may find and unlink, or it may link. It may not mix the two, because a slot that is
 /// claimed but not yet written still shows its old key.
 struct Index {
-  /// A full table has 2.8 keys in a bucket. At 3.5, a miss costs 40% more.
+  /// A full table has 2.72 keys in a bucket. At 3.5, a miss costs 40% more.
   static uint32_t buckets_for(size_t capacity) {
     const auto is_prime = [](size_t n) {
       for (size_t divisor = 2; divisor * divisor <= n; ++divisor) {
@@ -64,7 +64,7 @@ struct Index {
       }
       return true;
     };
-    size_t count = divide_up(capacity * 10, 28);
+    size_t count = divide_up(capacity * 100, 272);
     while (!is_prime(count)) ++count;
     return static_cast<uint32_t>(count);
   }

@@ -150,7 +150,7 @@ class Admission {
     const uint64_t empty_columns = team_.sum(excess, [&](size_t j) -> uint64_t {
       const Candidate coldest = strips.coldest(static_cast<uint32_t>(j));
       scratch_.candidates[j] = coldest.row;
-      scratch_.candidate_scores[j] = coldest.score;
+      if (pool_.policy != Policy::kLru) scratch_.candidate_scores[j] = coldest.score;
       return coldest.row == kNoRow ? 1 : 0;
     });
     return empty_columns == 0;
