@@ -32,8 +32,8 @@ def assert_compiles(step, module, batches, **options):
         assert_close(actual, expected)
         trained = [tensor for tensor in batch if tensor.requires_grad]
         assert_close(
-            torch.autograd.grad(actual.sum(), [module.anchor, *trained]),
-            torch.autograd.grad(expected.sum(), [twin.anchor, *trained]),
+            torch.autograd.grad(actual.sum(), [module.anchor, *trained], materialize_grads=True),
+            torch.autograd.grad(expected.sum(), [twin.anchor, *trained], materialize_grads=True),
         )
         module.optimizer.step()
         twin.optimizer.step()

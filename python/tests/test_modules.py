@@ -259,3 +259,22 @@ def test_a_collection_names_the_feature_at_fault():
         collection({"item": ids})
     with pytest.raises(ValueError, match="feature 'user': per_sample_weights need mode='sum'"):
         collection({"user": (ids, None, torch.ones(1, 1))})
+
+
+def test_trains_inside_distributed_data_parallel(device):
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    try:
+        embedding = emberkv.torch.Embedding(9, 2, device=device)
+        model = torch.nn.Sequential(embedding, torch.nn.Linear(2, 1, device=device))
+        wrapped = torch.nn.parallel.DistributedDataParallel(model)
+        ids = torch.tensor([5], device=device)
+        seen = []
+        for _ in range(3):
+            loss = wrapped(ids).sum()
+            loss.backward()
+            seen.append(loss.item())
+        assert seen[0] > seen[1] > seen[2]
+    finally:
+        torch.distributed.destroy_process_group()

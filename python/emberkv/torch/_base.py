@@ -7,11 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from emberkv._device import resolve_device
-from emberkv.torch import _ops, _state
+from emberkv.torch import _compiled, _eager, _state
+from emberkv.torch._call import POOLING_NUMBERS, Feature
 from emberkv.torch._config import ModuleConfig, TableConfig
 from emberkv.torch._engine import Engine
-from emberkv.torch._ops import Feature
 from emberkv.torch._optimizer import EmbeddingOptimizer
+
+
+def _calls() -> Any:
+    return _compiled if torch.compiler.is_compiling() else _eager
 
 
 class TablesModule(nn.Module):
@@ -24,12 +28,12 @@ class TablesModule(nn.Module):
     def _trains(self) -> bool:
         return self.training and torch.is_grad_enabled() and self.anchor.requires_grad
 
-    def _embed(self, features: list[Feature]) -> list[Tensor]:
-        if self._trains():
-            outputs = _ops.train(self._engine, self.anchor, features)
+    def _embed(self, features: list[Feature], training: bool) -> list[Tensor]:
+        if training:
+            outputs = _calls().train(self._engine, self.anchor, features)
         else:
-            outputs = _ops.look_up(self._engine, features)
-        return [self._attach_weights(*pair) for pair in zip(outputs, features, strict=True)]
+            outputs = _calls().look_up(self._engine, features)
+        return [*map(self._attach_weights, outputs, features)]
 
     def _attach_weights(self, output: Tensor, feature: Feature) -> Tensor:
         """Adds zeros to the output, through which autograd finds the weights' gradient."""
@@ -38,10 +42,8 @@ class TablesModule(nn.Module):
             return output
         if not (weights.requires_grad and torch.is_grad_enabled()):
             return output
-        unpooled = Feature(
-            feature.table, feature.dim, _ops.POOLING_NUMBERS["none"], False, feature.ids
-        )
-        [rows] = _ops.look_up(self._engine, [unpooled])
+        unpooled = Feature(feature.table, feature.dim, POOLING_NUMBERS["none"], False, feature.ids)
+        [rows] = _calls().look_up(self._engine, [unpooled])
         # Not searchsorted, which Inductor gets wrong for a slice on a GPU.
         starts = offsets[1 : output.shape[0]].clamp(0, rows.shape[0])
         begun = starts.new_zeros(rows.shape[0] + 1).index_add(0, starts, torch.ones_like(starts))

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.dlpack import to_dlpack
 
 from emberkv import _core
-from emberkv._arrays import lend
 from emberkv._checks import check_integer
 from emberkv._device import current_stream, resolve_device
 from emberkv._hash_table import HashTable
@@ -49,7 +49,7 @@ class Engine:
 
     @staticmethod
     def of(handle: Tensor) -> Engine | None:
-        return _engines.get(handle.tolist()[0])  # int(handle) would be a dispatched call.
+        return _engines.get(int(handle))
 
     def build(self, shared: ModuleConfig) -> None:
         """Makes empty tables, and points the handles that users may hold at them."""
@@ -66,6 +66,7 @@ class Engine:
             table = self.core.table(number, config._element_type())
             self.tables[number]._attach(table, options[number], device, config.dtype)
         self.device = device
+        self.torch_device = torch.device(device)
         self.shared = replace(shared, device=device)
         self.rates = [config.optimizer.lr for config in configs]
         self.scale.grad = None
@@ -84,6 +85,16 @@ class Engine:
     def stream(self) -> int:
         return current_stream(self.device)
 
+    def forward(
+        self, features: Sequence[_core.Feature], outputs: Sequence[Tensor], tape: Tensor | None
+    ) -> None:
+        """Without a tape, this only looks the ids up."""
+        lent = [*map(to_dlpack, outputs)]
+        if tape is None:
+            self.core.lookup(features, lent, self.stream())
+        else:
+            self.core.forward(features, lent, to_dlpack(tape), self.stream())
+
     def backward(
         self, features: Sequence[_core.Feature], gradients: Sequence[Tensor], tape: Tensor
     ) -> None:
@@ -93,12 +104,13 @@ class Engine:
                 self.anchor.grad = torch.zeros_like(self.anchor)
             for gradient in gradients:
                 self._scale().add_(gradient.detach().sum() * 0)  # NaN if any overflowed.
-        self.core.backward(features, [*map(lend, gradients)], lend(tape), self.stream())
+        lent = [to_dlpack(_with_dense_rows(gradient)) for gradient in gradients]
+        self.core.backward(features, lent, to_dlpack(tape), self.stream())
 
     def step(self, loss_scale: Tensor | None) -> None:
         if loss_scale is not None:
             self._scale().div_(loss_scale.to(self.device, non_blocking=True))
-        self.core.step(lend(self._scale()), self.stream())
+        self.core.step(to_dlpack(self._scale()), self.stream())
         self._scale().fill_(1)
 
     def drop_gradients(self) -> None:
@@ -116,6 +128,13 @@ class Engine:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self.configs, self.shared, self.anchor, _state.save(self))
+
+
+def _with_dense_rows(gradient: Tensor) -> Tensor:
+    """The rows may lie apart, as they do behind a torch.cat, and so need no copy."""
+    between_rows, within_row = gradient.stride()
+    dense = within_row == 1 and between_rows >= gradient.shape[1]
+    return gradient if dense else gradient.contiguous()
 
 
 def _unpickle(

@@ -13,8 +13,8 @@ from emberkv._checks import (
     check_scores,
     check_shape,
 )
+from emberkv.torch._call import POOLING_NUMBERS, Feature
 from emberkv.torch._config import TableConfig
-from emberkv.torch._ops import POOLING_NUMBERS, Feature
 
 _FLOATS = ("float32", "float16", "bfloat16")  # Under autocast, weights may be any of these.
 
@@ -32,7 +32,9 @@ class FeatureReader:
         self.include_last_offset = include_last_offset
         self.label = label
 
-    def sequence(self, device: str, training: bool, ids: Tensor, scores: Tensor | None) -> Feature:
+    def sequence(
+        self, device: torch.device, training: bool, ids: Tensor, scores: Tensor | None
+    ) -> Feature:
         self._check("ids", ids, INTEGERS, device)
         return Feature(
             self.table,
@@ -45,7 +47,7 @@ class FeatureReader:
 
     def bags(
         self,
-        device: str,
+        device: torch.device,
         training: bool,
         ids: Tensor,
         offsets: Tensor | None = None,
@@ -65,7 +67,7 @@ class FeatureReader:
         )
 
     def _scores(
-        self, device: str, training: bool, ids: Tensor, scores: Tensor | None
+        self, device: torch.device, training: bool, ids: Tensor, scores: Tensor | None
     ) -> Tensor | None:
         check_scores(f"{self.label}scores", scores, self.policy, needed=training)
         if scores is None:
@@ -73,7 +75,7 @@ class FeatureReader:
         self._check("scores", scores, INTEGERS, device, like=ids)
         return _flat(scores, torch.int64)
 
-    def _weights(self, device: str, ids: Tensor, weights: Tensor | None) -> Tensor | None:
+    def _weights(self, device: torch.device, ids: Tensor, weights: Tensor | None) -> Tensor | None:
         if weights is None:
             return None
         if self.mode != "sum":
@@ -81,7 +83,7 @@ class FeatureReader:
         self._check("per_sample_weights", weights, _FLOATS, device, like=ids)
         return _flat(weights, torch.float32)
 
-    def _offsets(self, device: str, ids: Tensor, offsets: Tensor | None) -> Tensor:
+    def _offsets(self, device: torch.device, ids: Tensor, offsets: Tensor | None) -> Tensor:
         """Their values are left to the table, which can check them without waiting."""
         if offsets is None:
             if ids.ndim != 2:
@@ -98,13 +100,14 @@ class FeatureReader:
         return _flat(offsets, torch.int64)
 
     def _check(
-        self, name: str, value: Any, dtypes: tuple[str, ...], device: str, like: Any = None
+        self, name: str, value: Any, dtypes: tuple[str, ...], device: torch.device, like: Any = None
     ) -> None:
         name = self.label + name
         if not isinstance(value, Tensor):
             raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
         check_dtype(name, value, dtypes)
-        check_device(name, value, device)
+        if value.device != device:  # Comparing costs less than spelling the devices.
+            check_device(name, value, str(device))
         if like is not None:
             check_shape(name, value, like.shape)
 

@@ -44,8 +44,9 @@ class Embedding(_OneTable):
 
     def forward(self, ids: Tensor, scores: Tensor | None = None) -> Tensor:
         """Returns float32 of shape (*ids.shape, dim). `scores` are for policy="custom"."""
-        feature = self._reader.sequence(self._engine.device, self._trains(), ids, scores)
-        return self._embed([feature])[0].view(*ids.shape, feature.dim)
+        training = self._trains()
+        feature = self._reader.sequence(self._engine.torch_device, training, ids, scores)
+        return self._embed([feature], training)[0].view(*ids.shape, feature.dim)
 
 
 class EmbeddingBag(_OneTable):
@@ -72,10 +73,11 @@ class EmbeddingBag(_OneTable):
         scores: Tensor | None = None,
     ) -> Tensor:
         """Returns float32 of shape (bags, dim). The arguments are those of Bags."""
+        training = self._trains()
         feature = self._reader.bags(
-            self._engine.device, self._trains(), ids, offsets, per_sample_weights, scores
+            self._engine.torch_device, training, ids, offsets, per_sample_weights, scores
         )
-        return self._embed([feature])[0]
+        return self._embed([feature], training)[0]
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self._reader.mode!r}"
@@ -140,14 +142,15 @@ class EmbeddingBagCollection(TablesModule):
 
     def forward(self, inputs: Mapping[str, Bags | tuple[Any, ...] | Tensor]) -> dict[str, Tensor]:
         """Takes Bags, or a tuple or tensor to make them from, for any of the features."""
+        training = self._trains()
         features = []
         for name, bags in inputs.items():
             check_choice("a feature in inputs", name, self._readers)
             arguments = bags if isinstance(bags, tuple) else (bags,)
             features.append(
-                self._readers[name].bags(self._engine.device, self._trains(), *arguments)
+                self._readers[name].bags(self._engine.torch_device, training, *arguments)
             )
-        return dict(zip(inputs, self._embed(features), strict=True)) if features else {}
+        return dict(zip(inputs, self._embed(features, training), strict=True)) if features else {}
 
     def extra_repr(self) -> str:
         return "\n".join(
