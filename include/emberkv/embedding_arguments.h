@@ -51,8 +51,8 @@ struct Matrix {
 using Outputs = std::vector<Matrix<float>>;
 using Gradients = std::vector<Matrix<const float>>;
 
-/// The caller's memory, in which a forward leaves what its backward needs. Any alignment will do.
-/// It holds nothing else, so it may be dropped or reused without a backward.
+/// The caller's memory, aligned to 8 bytes, in which a forward leaves what its backward needs. It
+/// holds nothing else, so it may be copied elsewhere, or dropped without a backward.
 struct Tape {
   void* memory = nullptr;
   std::size_t bytes = 0;

@@ -39,7 +39,8 @@ class Embeddings {
 
   /// Sums each id's gradients in a fixed order, and runs the optimizer on its row. It takes the
   /// features and tape of a forward, but follows none of the features' pointers. Any calls may come
-  /// between the two; if an id is no longer in its table, its gradient is dropped.
+  /// between the two; if an id is no longer in its table, its gradient is dropped. A feature whose
+  /// gradient is null takes no part.
   void backward(const std::vector<Feature>& features, const Gradients& gradients, Tape tape,
                 Stream stream = nullptr) {
     core_->backward(features, gradients, tape, stream);

@@ -26,7 +26,7 @@ struct KeepIds : Step {
   EMBERKV_SHARED void operator()(size_t position) const {
     if (position == 0) {
       check_seal();
-      *kept.seal = *record.seal == fingerprint ? serial : Record::kSpoiled;
+      *kept.seal = *record.seal == fingerprint ? serial : 0;
     }
     if (position >= size) return;
     kept.ids[position] = record.ids[position];
@@ -47,6 +47,8 @@ struct KeepLine {
   float* kept;
   size_t dim;
 };
+
+inline bool lacks_gradient(const Span& span) { return span.values == nullptr && span.lines > 0; }
 
 class Backlog {
  public:
@@ -82,6 +84,7 @@ class Backlog {
   void keep_gradients(const Queue& queue, const Lineup& lineup, const KeptIds& ids,
                       const std::vector<Learner>& learners, Arena& block) {
     for (const Span& span : lineup.spans()) {
+      if (lacks_gradient(span)) continue;
       const size_t dim = learners[span.table].dim;
       float* lines = take_lines(block, span, dim);
       const RowShape shape(dim * sizeof(float), span.values,
@@ -122,7 +125,7 @@ class Backlog {
   size_t used_ = 0;
   size_t ids_ = 0;
   size_t lines_ = 0;
-  uint32_t serial_ = 1;  // Odd, so that it is never Record::kSpoiled.
+  uint32_t serial_ = 1;  // Odd, so that it is never the 0 of a bad tape.
 };
 
 }  // namespace emberkv::detail

@@ -143,7 +143,8 @@ Span checked_span(Checks& checks, StepKind kind, const Feature& feature, Matrix<
   checks.at_most("the stride", span.stride, "kMaxBatch", kMaxBatch);
   checks.array(backward ? "its gradient" : "its output", span.values,
                span.lines > 0 ? (span.lines - 1) * span.stride + learner.dim : 0,
-               backward ? Role::kInput : Role::kOutput, Need::kRequired);
+               backward ? Role::kInput : Role::kOutput,
+               backward ? Need::kOptional : Need::kRequired);
   if (backward) return span;
 
   check_inputs(checks, feature);

@@ -82,6 +82,12 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     check_tape(turns, tape);
     const StepScratch scratch = take_scratch(turns, StepKind::kBackward, tape);
     if (options_.accumulate) return keep_for_step(turns, scratch.upsert);
+    if (std::any_of(lineup_.spans().begin(), lineup_.spans().end(), lacks_gradient)) {
+      // The tape's runs mix all features, so those that have a gradient are grouped afresh.
+      backlog_.clear();
+      keep_for_step(turns, scratch.upsert);
+      return apply_backlog(turns, nullptr);
+    }
     upload_lineup(turns.queue(), lineup_, scratch.upsert, nullptr);
     update(turns, scratch, nullptr);
     check_on_device(turns);
@@ -94,17 +100,7 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     turns.array("scale", scale, 1, Checks::Role::kInput, Checks::Need::kOptional);
     turns.buffers(tables_[0].backend());
     throw_fault(turns, true);
-    if (backlog_.spans().empty()) return;
-    check_same_capture(turns);
-
-    lineup_.clear();
-    for (const Span& span : backlog_.spans()) lineup_.add(span);
-    lineup_.close();
-    const StepScratch scratch = take_scratch(turns, StepKind::kDeferredUpdate, {});
-    read_features(turns.queue(), lineup_, scratch.upsert, scratch.search);
-    group_ids(turns, scratch);
-    update(turns, scratch, scale);
-    backlog_.clear();
+    apply_backlog(turns, scale);
   }
 
   void drop_gradients(Stream stream) override {
@@ -152,8 +148,8 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
       turns.fail("the tape has " + std::to_string(tape.bytes) + " bytes, but tape_bytes(" +
                  std::to_string(lineup_.size()) + ") is " + std::to_string(needed));
     }
-    turns.array("tape.memory", static_cast<const char*>(tape.memory), needed, Checks::Role::kOutput,
-                Checks::Need::kRequired);
+    turns.array("tape.memory", static_cast<const uint64_t*>(tape.memory), needed / sizeof(uint64_t),
+                Checks::Role::kOutput, Checks::Need::kRequired);
     turns.buffers(tables_[0].backend());
   }
 
@@ -170,8 +166,9 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     const std::string when = earlier ? "in an earlier call, " : "";
     if (fault == kWrongTape)
       checks.fail(when + "the tape is not that of a forward on these features");
-    checks.fail(when + "the offsets of features[" + std::to_string(fault - 1) +
-                "] do not rise from 0 to at most the number of ids");
+    checks.fail(
+        when + "the offsets of features[" + std::to_string(fault - 1) +
+        "] must rise from 0 to at most the number of ids, and an included end must equal it");
   }
 
   /// The backlog lives on the host, so it cannot follow the replays of a graph.
@@ -238,6 +235,20 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     const KeptIds ids = backlog_.keep_ids(turns.queue(), step, arena);
     check_on_device(turns);
     backlog_.keep_gradients(turns.queue(), lineup_, ids, tables_.learners(), arena);
+  }
+
+  void apply_backlog(const Turns& turns, const float* scale) {
+    if (backlog_.spans().empty()) return backlog_.clear();
+    check_same_capture(turns);
+
+    lineup_.clear();
+    for (const Span& span : backlog_.spans()) lineup_.add(span);
+    lineup_.close();
+    const StepScratch scratch = take_scratch(turns, StepKind::kDeferredUpdate, {});
+    read_features(turns.queue(), lineup_, scratch.upsert, scratch.search);
+    group_ids(turns, scratch);
+    update(turns, scratch, scale);
+    backlog_.clear();
   }
 
   const EmbeddingOptions options_;

@@ -13,7 +13,7 @@ struct PlanLine : Step {
     const auto line = static_cast<uint32_t>(first_line + i - span.first_line);
     auto* to = reinterpret_cast<std::byte*>(span.line(line));
     if (!pooled) return {to, span.first + line, span.first + line + 1};
-    if (*record.seal == Record::kSpoiled) return {to, 0, 0};
+    if (*record.seal == spoiled_seal()) return {to, 0, 0};
     return {to, span.first + static_cast<uint32_t>(span.bag_start(line)),
             span.first + static_cast<uint32_t>(span.bag_start(line + 1))};
   }

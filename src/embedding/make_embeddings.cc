@@ -33,7 +33,7 @@ std::unique_ptr<EmbeddingCore> EmbeddingCore::make(const std::vector<EmbeddingTa
 
 size_t EmbeddingCore::tape_bytes(size_t ids) {
   if (ids > kMaxBatch) throw InvalidArgument("tape_bytes: ids is more than kMaxBatch");
-  return measure([&](Arena& arena) { return Record(arena, ids); }) + kAlignment;
+  return measure([&](Arena& arena) { return Record(arena, ids); });
 }
 
 }  // namespace emberkv::detail

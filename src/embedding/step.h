@@ -9,9 +9,6 @@ namespace emberkv::detail {
 
 /// What a forward leaves for its backward. Rows are not among it: by then they may be other ids'.
 struct Record {
-  /// Shows that something was wrong with the forward, and has been reported.
-  static constexpr uint32_t kSpoiled = 0;
-
   Record() = default;
   Record(Arena& arena, size_t n)
       : seal(arena.take<uint32_t>(1)),
@@ -19,7 +16,7 @@ struct Record {
         origins(arena.take<Origin>(n)),
         runs(arena, n) {}
 
-  uint32_t* seal = nullptr;  // The lineup's fingerprint, or kSpoiled.
+  uint32_t* seal = nullptr;  // The lineup's fingerprint, unless it was spoiled.
   Key* ids = nullptr;        // By position, as are the origins.
   Origin* origins = nullptr;
   LeaderRuns runs;
@@ -51,16 +48,18 @@ struct Step {
         counter(arena.take<uint64_t>(1)),
         live_items(arena.take<uint32_t>(1)) {}
 
+  /// Shows that something was wrong with the forward. Memory that is no tape will not have it.
+  EMBERKV_SHARED uint32_t spoiled_seal() const { return ~fingerprint; }
+
   /// Of many threads that find a fault, one reports it.
   EMBERKV_SHARED void spoil(Fault why) const {
-    const bool first =
-        atomic_compare_swap(record.seal, fingerprint, Record::kSpoiled) == fingerprint;
+    const bool first = atomic_compare_swap(record.seal, fingerprint, spoiled_seal()) == fingerprint;
     if (first && why != kNoFault) *fault = why;
   }
 
   /// A spoiled record has been reported already.
   EMBERKV_SHARED void check_seal() const {
-    if (*record.seal != fingerprint && *record.seal != Record::kSpoiled) *fault = kWrongTape;
+    if (*record.seal != fingerprint && *record.seal != spoiled_seal()) *fault = kWrongTape;
   }
 
   Spans spans;

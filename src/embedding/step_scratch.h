@@ -18,7 +18,7 @@ struct StepScratch {
     const size_t n = lineup.size();
     StepScratch scratch{{Step(arena, lineup)}};
     Upsert& upsert = scratch.upsert;
-    Arena on_tape(align_up(tape.memory));
+    Arena on_tape(static_cast<std::byte*>(tape.memory));
     upsert.record = Record(tape.memory != nullptr ? on_tape : arena, n);
     if (kind != StepKind::kBackward) upsert.tables = arena.take<uint32_t>(n);
     if (sorts(kind)) {

@@ -134,6 +134,23 @@ TEST_P(Step, RefusesTheTapeOfOtherFeatures) {
   }
 }
 
+TEST_P(Step, TakesACopyOfItsTapeButNotABlankOne) {
+  Trainer trainer({table_with(options(4, 1))}, {0, false, true});
+  Buffers b(trainer.tables, {{0, {1, 2, 1}}});
+  b.write_gradients({{1, 1, 1}});
+  trainer.forward(b);
+  std::vector<char> bytes(b.tape().bytes);
+  const auto backward_from = [&](std::size_t offset) {
+    const Array<char> copy(device(), bytes, offset);
+    trainer.embeddings.backward(b.features, b.gradients, {copy.data(), copy.size()});
+  };
+  EXPECT_THAT([&] { backward_from(0); }, throws("the tape is not"));
+  copy_bytes(device(), bytes.data(), b.tape().memory, bytes.size());
+  EXPECT_THAT([&] { backward_from(1); }, throws("tape.memory is not aligned"));
+  backward_from(24);
+  EXPECT_THAT(trainer.rows({1, 2}), ElementsAre(-2, -1));
+}
+
 TEST_P(Step, TakesFeaturesWithoutIdsAndCallsWithoutFeatures) {
   for (const bool accumulate : {false, true}) {
     Trainer trainer({table_with(options(4, 1), Adam{})}, {0, accumulate});

@@ -26,7 +26,7 @@ Buffers::Arrays::Arrays(Device device, const Ids& host, std::size_t dim, std::si
 
 Buffers::Buffers(const std::vector<EmbeddingTable>& tables, const Features& host,
                  std::size_t padding)
-    : tape_(tables[0].options.device, Embeddings::tape_bytes(ids_in(host)), 1) {
+    : tape_(tables[0].options.device, Embeddings::tape_bytes(ids_in(host)), 8) {
   for (const Ids& feature : host) {
     const Options& options = tables.at(feature.table).options;
     const Arrays& a = arrays_.emplace_back(options.device, feature, options.dim, padding);

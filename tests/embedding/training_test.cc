@@ -163,6 +163,20 @@ TEST_P(Training, SixteenBitRowsFollowFloatRowsToTheirPrecision) {
   EXPECT_LT(error, 0x1p-10 * size);
 }
 
+TEST_P(Training, AFeatureWithoutAGradientTakesNoPart) {
+  for (const bool accumulate : {false, true}) {
+    const EmbeddingTable decaying = table_with(options(4, 1), Sgd{1, 0.5F}, Constant{8});
+    Trainer trainer({decaying, decaying}, {0, accumulate});
+    Buffers buffers(trainer.tables, {{1, {1}}, {0, {2, 1}}, {0, {1}}});
+    trainer.forward(buffers);
+    buffers.gradients[0] = buffers.gradients[1] = {};
+    trainer.backward(buffers, {{1}, {1, 1}, {1}});
+    if (accumulate) trainer.embeddings.step();
+    EXPECT_EQ(trainer.lookup({{0, {1, 2}}, {1, {1}}}), (Matrices{{3, 8}, {8}}));
+    EXPECT_EQ(trainer.embeddings.progress(1).steps, 0U);
+  }
+}
+
 TEST_P(Training, ARateOfZeroChangesNoRowUnderAnyOptimizer) {
   for (const Optimizer& optimizer : kOptimizers) {
     Trainer trainer({table_with(options(4, 1), optimizer, Constant{2})});
