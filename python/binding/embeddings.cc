@@ -1,8 +1,10 @@
 // The training step.
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "emberkv/embedding_core.h"
@@ -18,16 +20,17 @@ using Bytes = Dense<std::uint8_t>;
 
 /// Rows that are each dense, but may lie apart.
 template <class Float>
-using Matrices = std::vector<nb::ndarray<Float, nb::ndim<2>>>;
+using Matrices = std::vector<std::optional<nb::ndarray<Float, nb::ndim<2>>>>;
 
 template <class Float>
 std::vector<Matrix<Float>> matrices_of(const Matrices<Float>& arrays) {
   std::vector<Matrix<Float>> matrices;
   matrices.reserve(arrays.size());
   for (const auto& array : arrays) {
+    Matrix<Float>& matrix = matrices.emplace_back();
+    if (!array) continue;
     // The stride of a lone row is arbitrary.
-    const auto stride = static_cast<std::size_t>(array.shape(0) > 1 ? array.stride(0) : 0);
-    matrices.push_back({array.data(), stride});
+    matrix = {array->data(), static_cast<std::size_t>(array->shape(0) > 1 ? array->stride(0) : 0)};
   }
   return matrices;
 }

@@ -85,5 +85,5 @@ class Arrays:
         if not is_torch(array):
             array = torch.from_numpy(np.require(array, dtype, ["C", "A", "W"])).to(self.device)
         check_device(name, array, self.device)
-        tensor = array.detach().to(getattr(torch, dtype)).contiguous()
+        tensor = array.detach().to(getattr(torch, dtype)).resolve_neg().contiguous()
         return self.give(tensor) if self.device == "cpu" else tensor

@@ -278,3 +278,31 @@ def test_trains_inside_distributed_data_parallel(device):
         assert seen[0] > seen[1] > seen[2]
     finally:
         torch.distributed.destroy_process_group()
+
+
+def test_an_output_that_the_loss_ignores_trains_nothing(device):
+    config = emberkv.torch.TableConfig(9, 2, optimizer=emberkv.SGD(lr=0.1, weight_decay=1))
+    module = emberkv.torch.EmbeddingBagCollection({"a": config, "b": config}, device=device)
+    inputs = dict.fromkeys("ab", torch.tensor([[5]], device=device))
+    before = module(inputs)
+    before["a"].sum().backward()
+    after = module(inputs)
+    assert not torch.equal(after["a"], before["a"])
+    assert torch.equal(after["b"], before["b"])
+
+
+def test_saved_tensors_may_be_moved_elsewhere(device):
+    module = emberkv.torch.Embedding(
+        9, 1, optimizer=emberkv.SGD(lr=1), initializer=emberkv.Constant(0), device=device
+    )
+    ids = torch.tensor([5], device=device)
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
+        losses = [module(ids).sum() for _ in range(20)]
+    sum(losses).backward()
+    assert module(ids).item() == -20
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_jit_tracing_is_refused():
+    with pytest.raises(RuntimeError, match="cannot record"):
+        torch.jit.trace(emberkv.torch.Embedding(9, 1), torch.tensor([5]))

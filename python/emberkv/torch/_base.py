@@ -15,7 +15,11 @@ from emberkv.torch._optimizer import EmbeddingOptimizer
 
 
 def _calls() -> Any:
-    return _compiled if torch.compiler.is_compiling() else _eager
+    if torch.compiler.is_compiling():
+        return _compiled
+    if torch.jit.is_tracing():
+        raise RuntimeError("torch.jit.trace cannot record EmberKV's tables; use torch.compile")
+    return _eager
 
 
 class TablesModule(nn.Module):

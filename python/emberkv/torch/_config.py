@@ -72,6 +72,7 @@ class ModuleConfig:
         device: "cpu", "cuda" or "cuda:N"; by default PyTorch's default device.
         seed: For initializers and stochastic rounding; by default drawn from PyTorch's generator.
         accumulate: Makes backward keep its gradients for `optimizer.step()`, not apply them.
+            A GradScaler needs this, or the rows are trained on scaled gradients.
         check_offsets: On a GPU, bad offsets make a later call raise. This makes the call itself
             wait, and raise.
         allocator: GPU memory comes from PyTorch's caching allocator, or else cudaMallocAsync.

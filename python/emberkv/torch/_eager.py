@@ -30,10 +30,11 @@ class _Attach(torch.autograd.Function):
     def forward(ctx: Any, anchor: Tensor, call: tuple[Any, ...]) -> tuple[Tensor, ...]:
         ctx.engine, ctx.native, outputs, tape = call
         ctx.save_for_backward(tape)
+        ctx.set_materialize_grads(False)  # Zeros would still move rows, by momentum or decay.
         return tuple(outputs)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, None]:
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[None, None]:
         if engine := ctx.engine():  # An output may outlive its module.
             engine.backward(ctx.native, gradients, *ctx.saved_tensors)
         return None, None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import secrets
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +20,6 @@ from emberkv.torch import _state
 from emberkv.torch._config import ModuleConfig, TableConfig
 
 _engines: weakref.WeakValueDictionary[int, Engine] = weakref.WeakValueDictionary()
-_numbers = itertools.count()
 
 
 class Engine:
@@ -40,9 +39,11 @@ class Engine:
         self.configs = configs
         self.tables = [HashTable.__new__(HashTable) for _ in configs]
         self.scale = torch.zeros(1, dtype=torch.float32, device="cpu")
-        self.build(shared)
+        shared = replace(shared, device=resolve_device(shared.device))
+        self._adopt(_make_core(configs, shared), shared)
+        self.rates = [config.optimizer.lr for config in configs.values()]
         self.anchor = nn.Parameter(torch.zeros(1, dtype=torch.float32, device=self.device))
-        number = next(_numbers)
+        number = secrets.randbits(63)  # So that a graph from another process finds no engine.
         self.forward_handle = torch.tensor([number], device="cpu")
         self.backward_handle = self.forward_handle.clone()
         _engines[number] = self
@@ -51,24 +52,17 @@ class Engine:
     def of(handle: Tensor) -> Engine | None:
         return _engines.get(int(handle))
 
-    def build(self, shared: ModuleConfig) -> None:
-        """Makes empty tables, and points the handles that users may hold at them."""
-        device = resolve_device(shared.device)
-        configs = self.configs.values()
-        options = [config._options(device, shared.allocator) for config in configs]
-        self.core = _core.make_embeddings(
-            [config._native(its) for config, its in zip(configs, options, strict=True)],
-            _core.EmbeddingOptions(
-                check_integer("seed", shared.seed), shared.accumulate, shared.check_offsets
-            ),
-        )
-        for number, config in enumerate(configs):
-            table = self.core.table(number, config._element_type())
-            self.tables[number]._attach(table, options[number], device, config.dtype)
+    def _adopt(self, core: _core.Embeddings, shared: ModuleConfig) -> None:
+        """Also points the handles that users may hold at the new tables."""
+        device = str(shared.device)
+        for number, config in enumerate(self.configs.values()):
+            table = core.table(number, config._element_type())
+            options = config._options(device, shared.allocator)
+            self.tables[number]._attach(table, options, device, config.dtype)
+        self.core = core
+        self.shared = shared
         self.device = device
         self.torch_device = torch.device(device)
-        self.shared = replace(shared, device=device)
-        self.rates = [config.optimizer.lr for config in configs]
         self.scale.grad = None
         self.scale.data = self.scale.to(device)  # In place, because the optimizer holds it.
         self.scale.grad = torch.ones_like(self.scale)
@@ -78,9 +72,10 @@ class Engine:
         self.shared = replace(self.shared, seed=seed)
 
     def move(self, device: str) -> None:
-        saved = _state.save(self)
-        self.build(replace(self.shared, device=device))
-        _state.restore(self, saved)
+        """The old tables stay in use unless the new ones are complete."""
+        moved = Engine(self.configs, replace(self.shared, device=device))
+        _state.restore(moved, _state.save(self))
+        self._adopt(moved.core, moved.shared)
 
     def stream(self) -> int:
         return current_stream(self.device)
@@ -96,15 +91,16 @@ class Engine:
             self.core.forward(features, lent, to_dlpack(tape), self.stream())
 
     def backward(
-        self, features: Sequence[_core.Feature], gradients: Sequence[Tensor], tape: Tensor
+        self, features: Sequence[_core.Feature], gradients: Sequence[Tensor | None], tape: Tensor
     ) -> None:
         if self.shared.accumulate:
             if self.anchor.grad is None:  # Somebody has called zero_grad() on the model.
                 self.drop_gradients()
                 self.anchor.grad = torch.zeros_like(self.anchor)
             for gradient in gradients:
-                self._scale().add_(gradient.detach().sum() * 0)  # NaN if any overflowed.
-        lent = [to_dlpack(_with_dense_rows(gradient)) for gradient in gradients]
+                if gradient is not None:
+                    self._scale().add_(gradient.detach().sum() * 0)  # NaN if any overflowed.
+        lent = [None if each is None else to_dlpack(_with_dense_rows(each)) for each in gradients]
         self.core.backward(features, lent, to_dlpack(tape), self.stream())
 
     def step(self, loss_scale: Tensor | None) -> None:
@@ -128,6 +124,16 @@ class Engine:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self.configs, self.shared, self.anchor, _state.save(self))
+
+
+def _make_core(configs: dict[str, TableConfig], shared: ModuleConfig) -> _core.Embeddings:
+    device = str(shared.device)
+    return _core.make_embeddings(
+        [config._native(config._options(device, shared.allocator)) for config in configs.values()],
+        _core.EmbeddingOptions(
+            check_integer("seed", shared.seed), shared.accumulate, shared.check_offsets
+        ),
+    )
 
 
 def _with_dense_rows(gradient: Tensor) -> Tensor:
