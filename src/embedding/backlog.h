@@ -1,4 +1,5 @@
-// The gradients that backward() keeps for step(), in the accumulating mode.
+// The gradients that backward() keeps for step(), in the accumulating mode. A backward in which
+// some feature has no gradient passes through here too, and is applied at once.
 //
 // It keeps a copy of each backward's ids, Origins and gradients. step() lines these up as the
 // features of one batch and sorts that, so memory follows the batches and not the tables.

@@ -56,8 +56,9 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     line_up(turns, StepKind::kForward, features, outputs);
     if (features.empty()) return;
     check_tape(turns, tape);
-    for (const Slice& slice : lineup_.slices())
+    for (const Slice& slice : lineup_.slices()) {
       tables_[slice.table].check_may_insert(turns, turns.first());
+    }
 
     const StepScratch scratch = take_scratch(turns, StepKind::kForward, tape);
     const Upsert& upsert = scratch.upsert;
@@ -95,8 +96,9 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
 
   void step(const float* scale, Stream stream) override {
     Turns turns(tables_, "step", stream);
-    if (!options_.accumulate)
+    if (!options_.accumulate) {
       turns.fail("backward has done the update, as options.accumulate is off");
+    }
     turns.array("scale", scale, 1, Checks::Role::kInput, Checks::Need::kOptional);
     turns.buffers(tables_[0].backend());
     throw_fault(turns, true);
@@ -115,8 +117,9 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
   void line_up(const Turns& turns, StepKind kind, const std::vector<Feature>& features,
                const std::vector<Matrix<Float>>& matrices) {
     throw_fault(turns, true);
-    if (options_.check_offsets)
+    if (options_.check_offsets) {
       turns.outside_capture(turns.first(), "options.check_offsets, which waits");
+    }
     if (matrices.size() != features.size()) {
       turns.fail("there are " + std::to_string(features.size()) + " features, but " +
                  std::to_string(matrices.size()) + " matrices");
@@ -164,8 +167,9 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     const Fault fault = __atomic_exchange_n(tables_.fault(), kNoFault, __ATOMIC_RELAXED);
     if (fault == kNoFault) return;
     const std::string when = earlier ? "in an earlier call, " : "";
-    if (fault == kWrongTape)
+    if (fault == kWrongTape) {
       checks.fail(when + "the tape is not that of a forward on these features");
+    }
     checks.fail(
         when + "the offsets of features[" + std::to_string(fault - 1) +
         "] must rise from 0 to at most the number of ids, and an included end must equal it");
@@ -214,8 +218,9 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
   }
 
   void gather_outputs(const Turns& turns, const Step& step) const {
-    for (const Stretch& stretch : lineup_.stretches())
+    for (const Stretch& stretch : lineup_.stretches()) {
       gather(turns.queue(), step, stretch, like(stretch));
+    }
   }
 
   void update(const Turns& turns, const StepScratch& scratch, const float* scale) const {
