@@ -55,6 +55,13 @@ struct Options {
 
   /// Null means default_allocator().
   std::shared_ptr<Allocator> allocator = nullptr;
+
+  /// Lets save_delta() tell what has changed since the last save, for 32 bytes a key.
+  bool track_changes = false;
+
+  /// The most bytes of rows, with their optimizer state, to keep in GPU memory. The rest live in
+  /// pinned host memory, and rows change places by how much they are used: see docs/sizing.md.
+  std::size_t hbm_budget = kUnlimited;
 };
 
 }  // namespace emberkv

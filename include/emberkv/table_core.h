@@ -65,6 +65,9 @@ struct Selection {
   const SweepHook* hook = nullptr;
 };
 
+/// Which checkpoint a table last saved or loaded. Only src/checkpoint knows its members.
+struct Lineage;
+
 class TableCore {
  public:
   /// Each row is followed by `state_bytes` that calls do not show, for an optimizer.
@@ -91,6 +94,8 @@ class TableCore {
   virtual std::size_t workspace_bytes(std::size_t n) const = 0;
   virtual const Options& options() const = 0;
   virtual State* state() const = 0;
+
+  std::shared_ptr<Lineage> lineage;
 };
 
 template <class Value>

@@ -29,6 +29,8 @@ enum class Outcome : std::uint8_t {
   kRefused,   ///< New, and there was no row for it. Or pinned, and so not erased.
 };
 
+inline constexpr std::size_t kUnlimited = ~std::size_t{0};
+
 inline constexpr std::size_t kMaxCapacity = 3'000'000'000;
 inline constexpr std::size_t kMaxBatch = std::size_t{1} << 30;
 inline constexpr std::size_t kMaxRowBytes = std::size_t{1} << 24;
