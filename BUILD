@@ -32,3 +32,14 @@ cc_library(
         "//include:embeddings",
     ],
 )
+
+# emberkv/checkpoint.h: saving and loading. Only this target fetches a JSON and a checksum library.
+cc_library(
+    name = "checkpoint",
+    implementation_deps = ["//src/checkpoint"],
+    tags = ["manual"],
+    deps = [
+        ":embeddings",
+        "//include:checkpoint",
+    ],
+)

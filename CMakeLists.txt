@@ -1,5 +1,5 @@
-# For CMake projects, which link emberkv::emberkv or emberkv::embeddings, and for `pip install`.
-# The C++ tests, benchmark and example are built with Bazel.
+# For CMake projects, which link emberkv::emberkv, emberkv::embeddings or emberkv::checkpoint, and
+# for `pip install`. The C++ tests, benchmark and example are built with Bazel.
 cmake_minimum_required(VERSION 3.24)
 project(emberkv LANGUAGES CXX)
 
@@ -48,6 +48,34 @@ endfunction()
 emberkv_library(emberkv backend memory table)
 emberkv_library(embeddings embedding)
 target_link_libraries(emberkv_embeddings PUBLIC emberkv::emberkv)
+
+option(EMBERKV_CHECKPOINT "Build emberkv::checkpoint, which needs nlohmann_json and xxHash" ON)
+if(EMBERKV_CHECKPOINT)
+  # Finds the folder of a header on this machine, or else among the pinned packages.
+  function(emberkv_find_header variable header)
+    find_path(${variable} ${header})
+    if(${variable})
+      return()
+    endif()
+    # pip's isolated build hides pip itself through PYTHONPATH, and the installer may need it.
+    execute_process(
+      COMMAND ${CMAKE_COMMAND} -E env --unset=PYTHONPATH --unset=PYTHONNOUSERSITE
+              bash ${PROJECT_SOURCE_DIR}/tools/environment checkpoint
+      OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed)
+    if(failed)
+      message(FATAL_ERROR "EmberKV could neither find nor fetch ${header}. Install nlohmann_json "
+        "and xxHash and add their prefix to CMAKE_PREFIX_PATH, or set EMBERKV_CHECKPOINT to OFF.")
+    endif()
+    set(${variable} ${folder}/include CACHE PATH "The folder that holds ${header}" FORCE)
+  endfunction()
+
+  emberkv_find_header(EMBERKV_JSON_INCLUDE nlohmann/json.hpp)
+  emberkv_find_header(EMBERKV_XXHASH_INCLUDE xxhash.h)
+  emberkv_library(checkpoint checkpoint snapshot)
+  target_include_directories(emberkv_checkpoint SYSTEM PRIVATE
+    ${EMBERKV_JSON_INCLUDE} ${EMBERKV_XXHASH_INCLUDE})
+  target_link_libraries(emberkv_checkpoint PUBLIC emberkv::embeddings)
+endif()
 
 if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
   add_subdirectory(python/binding)

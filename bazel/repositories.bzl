@@ -57,31 +57,46 @@ _cuda_toolkit = repository_rule(
 )
 
 def _pinned_libraries_impl(ctx):
-    ctx.read(ctx.attr._packages)  # So that a change of pins runs this again.
-    installed = ctx.execute([ctx.path(ctx.attr._installer), "libraries"], quiet = False)
+    ctx.read(ctx.attr.packages)  # So that a change of pins runs this again.
+    environment = ctx.path(ctx.attr.packages).basename.removesuffix(".txt")
+    installed = ctx.execute([ctx.path(ctx.attr._installer), environment], quiet = False)
     if installed.return_code != 0:
-        fail("could not install the libraries of the tests, benchmark and example")
+        fail("could not install the libraries that %s lists" % ctx.attr.packages)
     folder = installed.stdout.strip()
     ctx.symlink(folder + "/include", "include")
     ctx.symlink(folder + "/lib", "lib")
-    ctx.template("BUILD", ctx.attr._build, {"{folder}": folder})
+    ctx.template("BUILD", ctx.attr.build, {"{folder}": folder})
 
 _pinned_libraries = repository_rule(
     implementation = _pinned_libraries_impl,
     attrs = {
-        "_build": attr.label(default = Label("//bazel:libraries.BUILD")),
+        "build": attr.label(mandatory = True),
+        "packages": attr.label(mandatory = True),
         "_installer": attr.label(default = Label("//:tools/environment")),
-        "_packages": attr.label(default = Label("//:tools/environments/libraries.txt")),
     },
     environ = ["EMBERKV_CACHE"],
     local = True,
 )
 
 def emberkv_dependencies():
-    """Declares what the library needs: the CUDA toolkit, if there is one."""
+    """Declares what the library needs.
+
+    That is the CUDA toolkit, if there is one, and two header-only libraries that Bazel fetches only
+    for a build that depends on //:checkpoint.
+    """
     if not native.existing_rule("emberkv_cuda"):
         _cuda_toolkit(name = "emberkv_cuda")
+    if not native.existing_rule("emberkv_checkpoint_libraries"):
+        _pinned_libraries(
+            name = "emberkv_checkpoint_libraries",
+            build = Label("//bazel:checkpoint_libraries.BUILD"),
+            packages = Label("//:tools/environments/checkpoint.txt"),
+        )
 
 def emberkv_dev_dependencies():
     """Declares what only the tests, the benchmark and the example need."""
-    _pinned_libraries(name = "libraries")
+    _pinned_libraries(
+        name = "libraries",
+        build = Label("//bazel:libraries.BUILD"),
+        packages = Label("//:tools/environments/libraries.txt"),
+    )

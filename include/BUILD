@@ -1,5 +1,10 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
+CHECKPOINT = [
+    "emberkv/checkpoint*.h",
+    "emberkv/peers.h",
+]
+
 CUSTOM = [
     "emberkv/custom.h",
     "emberkv/device_view.h",
@@ -9,7 +14,7 @@ cc_library(
     name = "api",
     hdrs = glob(
         ["emberkv/*.h"],
-        exclude = CUSTOM + ["emberkv/embedding*.h"],
+        exclude = CUSTOM + CHECKPOINT + ["emberkv/embedding*.h"],
     ),
     strip_include_prefix = "/include",
     visibility = ["//:__subpackages__"],
@@ -32,4 +37,12 @@ cc_library(
     strip_include_prefix = "/include",
     visibility = ["//:__subpackages__"],
     deps = [":api"],
+)
+
+cc_library(
+    name = "checkpoint",
+    hdrs = glob(CHECKPOINT),
+    strip_include_prefix = "/include",
+    visibility = ["//:__subpackages__"],
+    deps = [":embeddings"],
 )

@@ -1,0 +1,9 @@
+# The packages of tools/environments/checkpoint.txt. Only their headers are used.
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "headers",
+    hdrs = glob(["include/nlohmann/**"]) + ["include/xxhash.h"],
+    includes = ["include"],
+    visibility = ["//visibility:public"],
+)

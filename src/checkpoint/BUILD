@@ -1,0 +1,17 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//bazel:defs.bzl", "COPTS")
+
+cc_library(
+    name = "checkpoint",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = COPTS,
+    implementation_deps = ["@emberkv_checkpoint_libraries//:headers"],
+    tags = ["manual"],
+    visibility = ["//:__subpackages__"],
+    deps = [
+        "//:embeddings",
+        "//include:checkpoint",
+        "//src/snapshot",
+    ],
+)
