@@ -10,6 +10,8 @@
 
 namespace emberkv::detail {
 
+struct Training;
+
 class EmbeddingCore {
  public:
   static std::unique_ptr<EmbeddingCore> make(const std::vector<EmbeddingTable>& tables,
@@ -34,6 +36,11 @@ class EmbeddingCore {
                              Stream stream) = 0;
   virtual Progress progress(std::size_t table, Stream stream) = 0;
   virtual void restore_progress(std::size_t table, const Progress& progress, Stream stream) = 0;
+
+  /// As they were made, except that the seed follows set_seed().
+  virtual const std::vector<EmbeddingTable>& tables() const = 0;
+  virtual EmbeddingOptions options() const = 0;
+  virtual Training training(std::size_t table) const = 0;
 
   /// Throws unless the table has elements of that type.
   virtual std::shared_ptr<TableCore> table(std::size_t table, ElementType type) const = 0;

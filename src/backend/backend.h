@@ -11,7 +11,7 @@
 //   work_on_rows(extent, pieces, plan, task)
 //                                      The same for work that sees a row whole: task(job, crew).
 //                                      Each of crew.size members runs it, with its own crew.rank;
-//                                      crew.sum(x) gives each of them the total of their floats.
+//                                      crew.sum(x) gives each of them the total of their numbers.
 //   sort(keys, positions, n, stability, temporary)
 //   sort_ranks(from, to, n, temporary) A stable sort of pairs whose keys are all below n.
 //   scan(flags, sums, n, temporary)    Inclusive sums.
@@ -19,6 +19,7 @@
 //                                      The indices of the flags that are set, in order.
 //   run_teams(jobs, work, program)     program(team, job) for each job, side by side if it can.
 //                                      `work` is about how many items a job's passes have.
+//   wait()                             Blocks the host until the passes so far have run.
 //   copy_and_wait(to, from, bytes)     Between the host and the device, after the passes so far.
 //
 // A body, test or plan may have a member prefetch(i), which the CPU calls a little ahead of item i.

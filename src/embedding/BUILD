@@ -11,6 +11,7 @@ cc_library(
     copts = COPTS,
     deps = [
         "//include:embeddings",
+        "//src/snapshot:interface",
         "//src/table:checks",
     ],
 )

@@ -53,7 +53,7 @@ inline bool lacks_gradient(const Span& span) { return span.values == nullptr && 
 
 class Backlog {
  public:
-  explicit Backlog(MemorySource& source) : source_(&source) {}
+  explicit Backlog(MemorySource source) : source_(std::move(source)) {}
 
   const std::vector<Span>& spans() const { return spans_; }
   size_t ids() const { return ids_; }
@@ -61,7 +61,7 @@ class Backlog {
 
   /// Memory for the next backward. Blocks are reused from step to step.
   Scratch& next_block() {
-    if (used_ == blocks_.size()) blocks_.emplace_back(*source_);
+    if (used_ == blocks_.size()) blocks_.emplace_back(source_);
     return blocks_[used_];
   }
 
@@ -120,7 +120,7 @@ class Backlog {
     return arena.take<float>(span.lines * dim);
   }
 
-  MemorySource* source_;
+  MemorySource source_;
   std::deque<Scratch> blocks_;
   std::vector<Span> spans_;
   size_t used_ = 0;

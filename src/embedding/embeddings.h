@@ -24,15 +24,13 @@ template <class Backend>
 class FusedEmbeddings final : public EmbeddingsBase<Backend> {
   using Base = EmbeddingsBase<Backend>;
   using Queue = typename Backend::Queue;
-  using Base::tables_;
+  using Base::options_, Base::tables_;
   using typename Base::Turns;
 
  public:
   FusedEmbeddings(TableCores cores, const std::vector<EmbeddingTable>& tables,
                   const EmbeddingOptions& options)
-      : Base(std::move(cores), tables, options.seed),
-        options_(options),
-        backlog_(tables_[0].memory()) {}
+      : Base(std::move(cores), tables, options), backlog_(tables_[0].memory()) {}
 
   ~FusedEmbeddings() override {
     tables_[0].when_idle([&](Stream stream) { backlog_.release(stream); });
@@ -255,8 +253,6 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     update(turns, scratch, scale);
     backlog_.clear();
   }
-
-  const EmbeddingOptions options_;
 
   // Guarded by the tables' turns.
   Lineup lineup_;

@@ -1,6 +1,8 @@
 // The calls of Embeddings that take no features: for handles, rates and saved state.
 #pragma once
 
+#include <atomic>
+
 #include "emberkv/embedding_core.h"
 #include "src/embedding/checks.h"
 #include "src/embedding/saved_state.h"
@@ -11,8 +13,28 @@ namespace emberkv::detail {
 template <class Backend>
 class EmbeddingsBase : public EmbeddingCore {
  public:
-  EmbeddingsBase(TableCores cores, const std::vector<EmbeddingTable>& tables, uint64_t seed)
-      : tables_(std::move(cores), tables, seed) {}
+  EmbeddingsBase(TableCores cores, const std::vector<EmbeddingTable>& tables,
+                 const EmbeddingOptions& options)
+      : options_(options),
+        tables_(std::move(cores), tables, options.seed),
+        descriptions_(tables),
+        seed_(options.seed) {}
+
+  const std::vector<EmbeddingTable>& tables() const override { return descriptions_; }
+
+  EmbeddingOptions options() const override {
+    EmbeddingOptions now = options_;
+    now.seed = seed_;
+    return now;
+  }
+
+  Training training(size_t table) const override {
+    const typename Table::Entry entry(tables_[0], "training");
+    const Sketch& sketch = learner(entry, table).sketch;
+    Learner* learner = on_device(entry, table);
+    return {&learner->steps, &learner->rule.lr, &learner->sketch.counted_since_halving,
+            sketch.words,    sketch.baseline,   sketch.counters};
+  }
 
   std::shared_ptr<TableCore> table(size_t table, ElementType type) const override {
     const typename Table::Entry entry(tables_[0], "table");
@@ -32,6 +54,7 @@ class EmbeddingsBase : public EmbeddingCore {
 
   void set_seed(uint64_t seed, Stream stream) override {
     const Turns turns(tables_, "set_seed", stream);
+    seed_ = seed;
     for (size_t t = 0; t < tables_.size(); ++t) {
       fill(turns.queue(), &on_device(turns, t)->seed, 1, Learner::seed_of(seed, t));
     }
@@ -92,6 +115,7 @@ class EmbeddingsBase : public EmbeddingCore {
     return tables_.learners()[table];
   }
 
+  const EmbeddingOptions options_;
   TrainedTables<Backend> tables_;
 
  private:
@@ -121,6 +145,9 @@ class EmbeddingsBase : public EmbeddingCore {
         {made.state, batch, reinterpret_cast<std::byte*>(state), role == Checks::Role::kInput},
         state_dim_of(made));
   }
+
+  const std::vector<EmbeddingTable> descriptions_;
+  std::atomic<uint64_t> seed_;
 };
 
 }  // namespace emberkv::detail

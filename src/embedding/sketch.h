@@ -77,6 +77,7 @@ struct Sketch {
   uint64_t counters;  // 0 if every id is admitted.
   uint64_t counted_since_halving;
   uint32_t threshold;
+  uint64_t* baseline = nullptr;  // For checkpoints: see Training.
 };
 
 }  // namespace emberkv::detail

@@ -10,6 +10,7 @@
 
 #include "src/embedding/make_embeddings.h"
 #include "src/embedding/step.h"
+#include "src/snapshot/snapshot.h"
 #include "src/table/table_base.h"
 
 namespace emberkv::detail {
@@ -49,10 +50,7 @@ class TrainedTables {
   };
 
   TrainedTables(TableCores cores, const std::vector<EmbeddingTable>& tables, uint64_t seed)
-      : cores_(std::move(cores)),
-        turns_(cores_.size()),
-        shared_memory_{cores_[0]->options().allocator, Backend::kSharedMemory},
-        sketches_(cores_.size()) {
+      : cores_(std::move(cores)), turns_(cores_.size()), sketches_(cores_.size()) {
     const typename Backend::Aside aside((*this)[0].backend());
     const Turns turns(*this, "Embeddings", aside.stream());
     for (size_t t = 0; t < size(); ++t) {
@@ -61,7 +59,9 @@ class TrainedTables {
     }
     Buffer((*this)[0].memory(), size() * sizeof(Learner), aside.stream(), "optimizers")
         .swap(on_device_);
-    Buffer(shared_memory_, sizeof(Fault), aside.stream(), "reports of bad offsets").swap(fault_);
+    Buffer((*this)[0].memory().of_kind(Backend::kSharedMemory), sizeof(Fault), aside.stream(),
+           "reports of bad offsets")
+        .swap(fault_);
     fill(turns.queue(), fault(), 1, kNoFault);
     turns.queue().copy_and_wait(learners_on_device(), learners_.data(), size() * sizeof(Learner));
   }
@@ -110,18 +110,22 @@ class TrainedTables {
     if (sketch.counters == 0) {
       sketch.counters = std::max(8 * cores_[t]->options().max_capacity, size_t{1} << 20);
     }
-    Buffer((*this)[t].memory(), sketch.word_count() * sizeof(uint32_t), turns.first().stream(),
-           "admission counts")
+    const size_t blocks = divide_up(sketch.counters, kBlockCounters);
+    const auto lay_out = [&](Arena& arena) {
+      sketch.words = arena.take<uint32_t>(blocks * kBlockCounters / 2);
+      if (table.options.track_changes) sketch.baseline = arena.take<uint64_t>(blocks);
+    };
+    Buffer((*this)[t].memory(), measure(lay_out), turns.first().stream(), "admission counts")
         .swap(sketches_[t]);
-    sketch.words = reinterpret_cast<uint32_t*>(sketches_[t].data());
-    fill(turns.queue(), sketch.words, sketch.word_count(), 0U);
+    Arena arena(sketches_[t].data());
+    lay_out(arena);
+    fill(turns.queue(), sketch.words, arena.used() / sizeof(uint32_t), 0U);
     return sketch;
   }
 
   TableCores cores_;
   std::vector<std::optional<Turn>> turns_;
   std::vector<Learner> learners_;
-  MemorySource shared_memory_;
   std::vector<Buffer> sketches_;
   Buffer on_device_;
   Buffer fault_;

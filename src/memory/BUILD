@@ -17,11 +17,14 @@ cc_library(
 cc_library(
     name = "memory",
     srcs = [
+        "available.cc",
         "buffer.cc",
         "default_allocator.cc",
     ],
     hdrs = [
+        "available.h",
         "buffer.h",
+        "ledger.h",
         "scratch.h",
     ],
     copts = COPTS,

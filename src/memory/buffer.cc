@@ -2,6 +2,7 @@
 
 #include <exception>
 #include <string>
+#include <utility>
 
 #include "emberkv/errors.h"
 
@@ -15,11 +16,11 @@ const char* name_of(MemoryKind kind) {
 
 }  // namespace
 
-Buffer::Buffer(MemorySource& source, std::size_t bytes, Stream stream, const char* purpose)
-    : source_(&source), size_(bytes), stream_(stream) {
+Buffer::Buffer(MemorySource source, std::size_t bytes, Stream stream, const char* purpose)
+    : source_(std::move(source)), size_(bytes), stream_(stream) {
   std::string cause = "the allocator returned null";
   try {
-    memory_ = source.allocator->allocate(source.kind, bytes + kAlignment, stream);
+    memory_ = source_.ledger->allocate(source_.kind, bytes + kAlignment, stream);
   } catch (const DeviceError&) {
     throw;
   } catch (const std::exception& error) {
@@ -27,9 +28,8 @@ Buffer::Buffer(MemorySource& source, std::size_t bytes, Stream stream, const cha
   }
   if (memory_ == nullptr) {
     throw OutOfMemory("cannot allocate " + std::to_string(bytes) + " bytes of " +
-                      name_of(source.kind) + " memory for " + purpose + " (" + cause + ")");
+                      name_of(source_.kind) + " memory for " + purpose + " (" + cause + ")");
   }
-  source.bytes_held += bytes + kAlignment;
 }
 
 void Buffer::swap(Buffer& other) noexcept {
@@ -41,8 +41,7 @@ void Buffer::swap(Buffer& other) noexcept {
 
 void Buffer::release(Stream stream) noexcept {
   if (memory_ == nullptr) return;
-  source_->allocator->deallocate(source_->kind, memory_, size_ + kAlignment, stream);
-  source_->bytes_held -= size_ + kAlignment;
+  source_.ledger->deallocate(source_.kind, memory_, size_ + kAlignment, stream);
   memory_ = nullptr;
   size_ = 0;
 }

@@ -1,20 +1,11 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
-#include <utility>
 
-#include "emberkv/allocator.h"
 #include "src/memory/arena.h"
+#include "src/memory/ledger.h"
 
 namespace emberkv::detail {
-
-/// One kind of memory from a table's allocator, and how much of it the table holds.
-struct MemorySource {
-  std::shared_ptr<Allocator> allocator;
-  MemoryKind kind;
-  std::size_t bytes_held = 0;
-};
 
 /// Owns one allocation, aligned to kAlignment whatever the allocator gives.
 class Buffer {
@@ -22,7 +13,7 @@ class Buffer {
   Buffer() = default;
 
   /// Throws OutOfMemory, which names the `purpose`.
-  Buffer(MemorySource& source, std::size_t bytes, Stream stream, const char* purpose);
+  Buffer(MemorySource source, std::size_t bytes, Stream stream, const char* purpose);
 
   /// Frees on the stream that allocated, which suits a call that is failing. A buffer that outlives
   /// its call must be released instead.
@@ -40,7 +31,7 @@ class Buffer {
   std::size_t size() const { return size_; }
 
  private:
-  MemorySource* source_ = nullptr;
+  MemorySource source_;
   void* memory_ = nullptr;
   std::size_t size_ = 0;
   Stream stream_ = nullptr;

@@ -6,6 +6,7 @@
 #include "emberkv/allocator.h"
 #include "src/backend/cuda/gpu.h"
 #include "src/memory/arena.h"
+#include "src/memory/available.h"
 
 namespace emberkv {
 namespace {
@@ -24,6 +25,7 @@ class DefaultAllocator final : public Allocator {
  public:
   void* allocate(MemoryKind kind, std::size_t bytes, Stream stream) override {
     if (kind == MemoryKind::kHost) return allocate_host(bytes);
+    if (kind == MemoryKind::kPinned) detail::require_available_host_memory(bytes);
     return detail::cuda_allocate(kind, bytes, stream);
   }
 

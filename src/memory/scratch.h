@@ -13,7 +13,7 @@ namespace emberkv::detail {
 /// nothing.
 class Scratch {
  public:
-  explicit Scratch(MemorySource& source) : source_(&source) {}
+  explicit Scratch(MemorySource source) : source_(std::move(source)) {}
 
   std::byte* data() const { return current_.data(); }
   bool holds(std::size_t bytes) const { return bytes <= current_.size(); }
@@ -21,7 +21,7 @@ class Scratch {
   /// `stream` must follow every call that has used the scratch.
   void grow(std::size_t bytes, Stream stream) {
     // Growing by half at least bounds the allocations when each batch is a little larger.
-    Buffer next(*source_, std::max(bytes, current_.size() / 2 * 3), stream, "scratch");
+    Buffer next(source_, std::max(bytes, current_.size() / 2 * 3), stream, "scratch");
     if (keep_current_) kept_.push_back(std::move(current_));
     keep_current_ = false;
     current_.swap(next);
@@ -37,7 +37,7 @@ class Scratch {
   }
 
  private:
-  MemorySource* source_;
+  MemorySource source_;
   Buffer current_;
   bool keep_current_ = false;
   std::vector<Buffer> kept_;

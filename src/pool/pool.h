@@ -17,6 +17,10 @@ struct Uses {
   const uint32_t* occurrences;
 };
 
+EMBERKV_SHARED inline Score halved(Score score, uint64_t times) {
+  return times < 64 ? score >> times : 0;
+}
+
 struct Pool {
   // A row's *holds* are its count of pins and these two bits. A row with any hold cannot be taken.
   static constexpr uint32_t kFree = 1U << 31;
@@ -45,6 +49,11 @@ struct Pool {
     if (policy == Policy::kCustom && uses.given_scores == nullptr) return;
     const bool counts = policy == Policy::kLfu || policy == Policy::kEpochLfu;
     scores[row] = score_after(counts ? scores[row] : 0, uses, position);
+  }
+
+  /// Between calls, no key's score is above this.
+  EMBERKV_SHARED Score highest_score() const {
+    return policy == Policy::kLru || policy == Policy::kNoEviction ? clock - 1 : ~Score{0};
   }
 
   /// How long ago a key was last used, under the policies whose scores tell.
@@ -105,6 +114,7 @@ struct Pool {
   uint32_t epoch;
   uint64_t clock;
   uint64_t uses_since_decay;
+  uint64_t halvings;
   bool ever_pinned;
 };
 

@@ -27,7 +27,7 @@ cc_library(
     srcs = ["checks.cc"],
     hdrs = ["checks.h"],
     copts = COPTS,
-    visibility = ["//src/embedding:__pkg__"],
+    visibility = ["//src:__subpackages__"],
     deps = [":passes"],
 )
 

@@ -3,6 +3,7 @@
 #include "src/index/index.h"
 #include "src/pool/pool.h"
 #include "src/rows/rows.h"
+#include "src/table/baseline.h"
 
 namespace emberkv::detail {
 
@@ -29,6 +30,8 @@ struct State {
 
   /// How many rows the latest call freed. They are the top of the pool's free stack.
   uint32_t just_freed;
+
+  Baseline baseline;
 
   alignas(128) Counters counters;  // Atomics hit these, so they keep off the lines above.
   Census census;

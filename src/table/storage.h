@@ -35,6 +35,7 @@ struct Growth {
   State* state;
   Index index;
   Pool pool;  // Only its arrays and capacity.
+  Trace* traces;
   Chunk* older_chunks;
   std::byte* new_chunk;
 };
@@ -43,6 +44,9 @@ struct CarryOver : Growth {
   EMBERKV_SHARED void operator()(size_t i) const {
     const auto row = static_cast<RowNumber>(i);
     const Pool& old = state->pool;
+    if (traces != nullptr) {
+      traces[row] = row < old.capacity ? state->baseline.traces[row] : Trace::unused(row);
+    }
     if (row >= old.capacity) return pool.reset(row);
     pool.scores[row] = old.scores[row];
     pool.holds[row] = old.holds[row];
@@ -62,6 +66,7 @@ struct Install : Growth {
     rows.older = older_chunks;
     rows.newest = {new_chunk, installed.capacity};
 
+    state->baseline.traces = traces;
     state->index = index;
     installed.keys = pool.keys;
     installed.scores = pool.scores;
@@ -90,14 +95,15 @@ struct Begin {
 
 class Storage {
  public:
-  Storage(MemorySource& source, const RowLayout& layout) : source_(&source), layout_(layout) {}
+  Storage(MemorySource source, const RowLayout& layout, const Options& options)
+      : source_(std::move(source)), layout_(layout), track_changes_(options.track_changes) {}
 
   State* state() const { return reinterpret_cast<State*>(root_.data()); }
   size_t capacity() const { return capacity_; }
 
   /// Allocates the State, and returns `extra_bytes` beside it for the backend.
   std::byte* allocate_root(size_t extra_bytes, Stream stream) {
-    Buffer(*source_, sizeof(State) + extra_bytes, stream, "a table").swap(root_);
+    Buffer(source_, sizeof(State) + extra_bytes, stream, "a table").swap(root_);
     return root_.data() + sizeof(State);
   }
 
@@ -120,12 +126,13 @@ class Storage {
       growth.pool.scores = arena.take<Score>(capacity);
       growth.pool.holds = arena.take<uint32_t>(capacity);
       growth.pool.free_rows = arena.take<RowNumber>(capacity);
+      if (track_changes_) growth.traces = arena.take<Trace>(capacity);
       growth.older_chunks = arena.take<Chunk>(chunks_.size());
     };
 
     chunks_.reserve(chunks_.size() + 1);
-    Buffer chunk(*source_, (capacity - capacity_) * layout_.stride, stream, "rows");
-    Buffer arrays(*source_, measure(lay_out), stream, "the index and the pool");
+    Buffer chunk(source_, (capacity - capacity_) * layout_.stride, stream, "rows");
+    Buffer arrays(source_, measure(lay_out), stream, "the index and the pool");
     Arena arena(arrays.data());
     lay_out(arena);
     growth.new_chunk = chunk.data();
@@ -156,8 +163,9 @@ class Storage {
   }
 
  private:
-  MemorySource* source_;
+  MemorySource source_;
   RowLayout layout_;
+  bool track_changes_;
   size_t capacity_ = 0;
   size_t bucket_count_ = 0;
   Buffer root_;

@@ -140,7 +140,7 @@ class Table final : public TableBase<Backend> {
     const Turn turn(*this, stream, Access::kWrite);
     if (capacity <= storage_.capacity()) return;
     entry.outside_capture(turn, "growth, which allocates");
-    storage_.grow(turn.queue(), turn.stream(), capacity);
+    this->grow_to(turn, capacity);
   }
 
   void set_epoch(uint32_t epoch, Stream stream) override {
@@ -160,8 +160,9 @@ class Table final : public TableBase<Backend> {
       entry.outside_capture(turn, "a call that waits");
       turn.queue().for_each(1, TakeCensus{state()});
       statistics.capacity = storage_.capacity();
-      const bool on_gpu = memory_.kind == MemoryKind::kDevice;
-      (on_gpu ? statistics.device_bytes : statistics.host_bytes) = memory_.bytes_held;
+      statistics.device_bytes = memory_.ledger->held(MemoryKind::kDevice);
+      statistics.pinned_bytes = memory_.ledger->held(MemoryKind::kPinned);
+      statistics.host_bytes = memory_.ledger->held(MemoryKind::kHost);
       return turn.queue();
     }();
 

@@ -41,8 +41,8 @@ class TableBase : public TableCore {
         element_(element),
         layout_(options.dim * element.bytes, state_bytes),
         backend_(options),
-        memory_{options.allocator, Backend::kMemory},
-        storage_(memory_, layout_),
+        memory_{std::make_shared<Ledger>(options.allocator), Backend::kMemory},
+        storage_(memory_, layout_, options),
         scratch_(memory_) {
     const typename Backend::Scope scope(backend_, "HashTable");
     const Aside aside(backend_);
@@ -69,6 +69,10 @@ class TableBase : public TableCore {
   const Options& options() const override { return options_; }
   State* state() const override { return storage_.state(); }
   const Backend& backend() const { return backend_; }
+  const Element& element() const { return element_; }
+  const RowLayout& layout() const { return layout_; }
+  const MemorySource& memory() const { return memory_; }
+  size_t capacity(const Turn& /*turn*/) const { return storage_.capacity(); }
 
   /// For destructors: runs release(stream) once all calls have finished.
   template <class Release>
@@ -82,8 +86,7 @@ class TableBase : public TableCore {
 
   // The rest is for a call that has a turn to write.
 
-  MemorySource& memory() { return memory_; }
-  size_t capacity(const Turn& /*turn*/) const { return storage_.capacity(); }
+  Storage& storage(const Turn& /*turn*/) { return storage_; }
 
   std::byte* borrow_scratch(const Turn& turn, size_t bytes) {
     return borrow(scratch_, turn, bytes);
@@ -124,20 +127,26 @@ class TableBase : public TableCore {
       size_after = fetch(queue, counter) + fetch(queue, &state()->pool.size);
     }
     if (size_after > storage_.capacity()) {
-      storage_.grow(queue, turn.stream(),
-                    std::min(options_.max_capacity, std::max(size_after, 2 * storage_.capacity())));
+      grow_to(turn, std::min(options_.max_capacity, std::max(size_after, 2 * storage_.capacity())));
     }
     size_bound_ = size_after;
   }
+
+  void grow_to(const Turn& turn, size_t capacity) {
+    if (capacity > storage_.capacity()) storage_.grow(turn.queue(), turn.stream(), capacity);
+  }
+
+  /// For a call that adds keys without grow_to_fit().
+  void set_size_bound(const Turn& /*turn*/, size_t size) { size_bound_ = size; }
 
  protected:
   const Options options_;
   const Element element_;
   const RowLayout layout_;
   Backend backend_;
+  const MemorySource memory_;
 
   mutable TableLock lock_;  // Guards all below.
-  MemorySource memory_;
   Storage storage_;
 
  private:

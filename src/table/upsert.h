@@ -74,6 +74,7 @@ EMBERKV_SHARED void settle(Team& team, State& state, const Arrivals& batch,
   team.finish([&] {
     pool.size += verdict.inserted - verdict.evicted;
     pool.uses_since_decay = decays ? 0 : pool.uses_since_decay + batch.size;
+    if (decays) ++pool.halvings;
     ++pool.clock;
 
     Counters& counters = state.counters;

@@ -26,7 +26,10 @@ auto run_item(const Body& body, size_t i, [[maybe_unused]] size_t end) {
 
 /// One thread does all of a row.
 struct CpuCrew {
-  EMBERKV_SHARED static float sum(float x) { return x; }
+  template <class T>
+  EMBERKV_SHARED static T sum(T x) {
+    return x;
+  }
 
   uint32_t rank = 0;
   uint32_t size = 1;

@@ -28,6 +28,8 @@ class CpuQueue : public CpuPasses {
     for (size_t job = 0; job < jobs; ++job) program(team, job);
   }
 
+  static void wait() {}
+
   static void copy_and_wait(void* to, const void* from, size_t bytes) {
     std::memcpy(to, from, bytes);
   }

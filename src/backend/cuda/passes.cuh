@@ -97,7 +97,8 @@ struct PieceByPiece {
 
 /// Neighbouring lanes of a warp, a power of two of them.
 struct CudaCrew {
-  __device__ float sum(float x) const {
+  template <class T>
+  __device__ T sum(T x) const {
     const uint32_t lanes = kAllLanes >> (kWarpSize - size) << (threadIdx.x % kWarpSize - rank);
     for (uint32_t distance = size / 2; distance > 0; distance /= 2) {
       x += __shfl_xor_sync(lanes, x, static_cast<int>(distance));

@@ -44,11 +44,12 @@ class CudaQueue : public CudaPasses {
                "launching a cooperative kernel");
   }
 
+  void wait() const { check_cuda(cudaStreamSynchronize(stream_), "waiting for the stream"); }
+
   void copy_and_wait(void* to, const void* from, size_t bytes) const {
-    // A copy that waits for its stream would hold up other threads' launches meanwhile.
-    check_cuda(cudaStreamSynchronize(stream_), "waiting for the stream");
+    wait();  // A copy that waits for its stream would hold up other threads' launches meanwhile.
     check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_), "copying");
-    check_cuda(cudaStreamSynchronize(stream_), "waiting for the stream");
+    wait();
   }
 
  private:

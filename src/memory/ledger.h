@@ -1,0 +1,49 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "emberkv/allocator.h"
+
+namespace emberkv::detail {
+
+/// Stands between a table and its allocator. It counts what the table holds, and lets one thread
+/// through at a time: a save allocates and frees while other calls run.
+class Ledger {
+ public:
+  explicit Ledger(std::shared_ptr<Allocator> allocator) : allocator_(std::move(allocator)) {}
+
+  void* allocate(MemoryKind kind, std::size_t bytes, Stream stream) {
+    const std::scoped_lock lock(mutex_);
+    void* memory = allocator_->allocate(kind, bytes, stream);
+    if (memory != nullptr) held_[static_cast<int>(kind)] += bytes;
+    return memory;
+  }
+
+  void deallocate(MemoryKind kind, void* memory, std::size_t bytes, Stream stream) noexcept {
+    const std::scoped_lock lock(mutex_);
+    allocator_->deallocate(kind, memory, bytes, stream);
+    held_[static_cast<int>(kind)] -= bytes;
+  }
+
+  std::size_t held(MemoryKind kind) const { return held_[static_cast<int>(kind)]; }
+
+ private:
+  std::shared_ptr<Allocator> allocator_;
+  std::mutex mutex_;
+  std::array<std::atomic<std::size_t>, 3> held_{};
+};
+
+/// One kind of a table's memory.
+struct MemorySource {
+  MemorySource of_kind(MemoryKind other) const { return {ledger, other}; }
+
+  std::shared_ptr<Ledger> ledger;
+  MemoryKind kind = MemoryKind::kHost;
+};
+
+}  // namespace emberkv::detail

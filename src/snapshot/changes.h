@@ -1,0 +1,167 @@
+// Tells which items of each section differ from an empty table, or from the baseline.
+#pragma once
+
+#include "src/rows/copy.h"
+#include "src/snapshot/share_hash.h"
+#include "src/snapshot/snapshot.h"
+#include "src/table/state.h"
+
+namespace emberkv::detail {
+
+inline constexpr uint32_t kBlockWords = kBlockCounters / 2;
+inline constexpr size_t kBlockBytes = kBlockWords * sizeof(uint32_t);
+
+/// A fingerprint is the sum of these. As mix_bits is one to one, a change to a single word always
+/// shows, and any other is missed once in 2^64 times.
+EMBERKV_SHARED inline uint64_t print_of(uint64_t word, uint64_t place) {
+  return mix_bits(word + mix_bits(place + 1));
+}
+
+/// It is 0 for a block of zeros, so a new baseline is all zeros.
+EMBERKV_SHARED inline uint64_t print_of_block(const Training& training, size_t block) {
+  uint64_t print = 0;
+  for (uint32_t w = 0; w < kBlockWords; ++w) {
+    const uint32_t word = training.admission_words[block * kBlockWords + w];
+    if (word != 0) print += print_of(word, w);
+  }
+  return print;
+}
+
+enum class Tracing {
+  kFindChanges,  ///< Sets each trace's `changed`.
+  kAcceptFound,  ///< Brings the baseline up to date, trusting `changed`.
+  kAcceptAll,
+};
+
+/// The plan and the task that go through the rows, a Word at a time.
+template <class Word>
+struct TraceRows {
+  struct Job {
+    const std::byte* to;
+    RowNumber row;
+  };
+
+  EMBERKV_SHARED Job operator()(size_t i) const {
+    const auto row = static_cast<RowNumber>(i);
+    const Pool& pool = state->pool;
+    Trace& trace = state->baseline.traces[row];
+    const bool in_use = pool.in_use(row);
+    bool wanted = in_use;
+    if (tracing == Tracing::kFindChanges) {
+      const Score score = halved(trace.score, pool.halvings - state->baseline.halvings);
+      trace.changed =
+          in_use && (!trace.in_use || trace.key != pool.keys[row] || score != pool.scores[row]);
+      wanted = in_use && !trace.changed;
+    } else {
+      if (tracing == Tracing::kAcceptFound) wanted = trace.changed;
+      trace.in_use = in_use;
+      trace.key = in_use ? pool.keys[row] : 0;
+      trace.score = pool.scores[row];
+      trace.free_row = row >= pool.size ? pool.free_rows[row] : kNoRow;
+    }
+    return {wanted ? state->rows.address(row) : nullptr, row};
+  }
+
+  template <class Crew>
+  EMBERKV_SHARED void operator()(const Job& job, const Crew& crew) const {
+    const auto print_between = [&](uint32_t begin, uint32_t end) {
+      uint64_t print = 0;
+      for (size_t w = begin / sizeof(Word) + crew.rank; w < end / sizeof(Word); w += crew.size) {
+        print += print_of(load_piece<Word>(job.to, w), w);
+      }
+      return print;
+    };
+    const RowLayout layout = state->rows;
+    const uint64_t bytes =
+        crew.sum(print_between(0, layout.row_bytes) +
+                 print_between(layout.state_offset, layout.state_offset + layout.state_bytes));
+    if (crew.rank != 0) return;
+    const uint64_t print = bytes + print_of(state->pool.holds[job.row], kNoRow);
+    Trace& trace = state->baseline.traces[job.row];
+    if (tracing == Tracing::kFindChanges) {
+      trace.changed = print != trace.fingerprint;
+    } else {
+      trace.fingerprint = print;
+    }
+  }
+
+  State* state;
+  Tracing tracing;
+};
+
+template <class Queue>
+void trace_rows(const Queue& queue, State* state, size_t capacity, const RowLayout& layout,
+                Tracing tracing) {
+  const auto trace_as = [&](auto word) {
+    const TraceRows<decltype(word)> pass{state, tracing};
+    queue.work_on_rows(capacity, layout.row_bytes / sizeof(word), pass, pass);
+  };
+  const uint32_t sizes = layout.row_bytes | layout.state_bytes;
+  if (sizes % sizeof(uint64_t) == 0) return trace_as(uint64_t{});
+  if (sizes % sizeof(uint32_t) == 0) return trace_as(uint32_t{});
+  trace_as(uint8_t{});
+}
+
+/// Sets what is left of the baseline once the rows are traced. It runs even if there is no block.
+struct AcceptTheRest {
+  EMBERKV_SHARED void operator()(size_t block) const {
+    if (block == 0) state->baseline.halvings = state->pool.halvings;
+    if (training.admission_baseline == nullptr) return;
+    training.admission_baseline[block] = print_of_block(training, block);
+  }
+
+  State* state;
+  Training training;
+};
+
+/// Whether a query takes the item with a given row or block number.
+struct IsWanted {
+  EMBERKV_SHARED bool operator()(size_t i) const {
+    const bool delta = query.since == Since::kBaseline;
+    if (query.section == Section::kAdmission) {
+      return print_of_block(training, i) != (delta ? training.admission_baseline[i] : 0);
+    }
+    const auto row = static_cast<RowNumber>(i);
+    const Pool& pool = state->pool;
+    if (query.section == Section::kFreeRows) return row >= pool.size && row < free_end;
+    if (query.section == Section::kEntries) {
+      return (delta ? state->baseline.traces[row].changed : pool.in_use(row)) &&
+             in_range(pool.keys[row]);
+    }
+    if (!delta) return false;
+    const Trace& trace = state->baseline.traces[row];
+    if (!trace.in_use || (pool.in_use(row) && pool.keys[row] == trace.key)) return false;
+    return query.section == Section::kVacated ||
+           (in_range(trace.key) && state->index.find(trace.key) == kNoRow);
+  }
+
+  EMBERKV_SHARED bool in_range(Key key) const {
+    const uint32_t hash = share_hash(key);
+    return hash >= query.first_hash && hash <= query.last_hash;
+  }
+
+  const State* state;
+  Training training;
+  Query query;
+  uint32_t free_end = 0;
+};
+
+/// Finds how far down the free stack has changed.
+struct FindFreeEnd {
+  EMBERKV_SHARED bool changed(size_t i) const {
+    const Pool& pool = state->pool;
+    if (i < pool.size || i >= pool.capacity) return false;
+    return pool.free_rows[i] !=
+           (since == Since::kBaseline ? state->baseline.traces[i].free_row : i);
+  }
+
+  EMBERKV_SHARED void operator()(size_t i) const {
+    if (changed(i) && !changed(i + 1)) atomic_max(end, static_cast<uint32_t>(i + 1));
+  }
+
+  const State* state;
+  Since since;
+  uint32_t* end;
+};
+
+}  // namespace emberkv::detail

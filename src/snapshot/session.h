@@ -1,0 +1,86 @@
+// What a reader and a writer share: the table's turn, its numbers, and the baseline.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "emberkv/errors.h"
+#include "src/snapshot/changes.h"
+#include "src/table/table_base.h"
+
+namespace emberkv::detail {
+
+template <class Backend>
+class Session {
+  std::optional<typename Backend::Aside> closing_;  // First, so that it outlives the turn.
+
+ public:
+  using Table = TableBase<Backend>;
+
+  /// A caller may hold sessions on several tables and run its own code between their calls, so each
+  /// call makes the table's GPU current for itself.
+  struct Scope : Backend::Scope {
+    explicit Scope(const Session& session)
+        : Backend::Scope(session.table.backend(), session.call_) {}
+  };
+
+  Session(Table& table, const Training& training, const char* call, Stream stream, Access access)
+      : table(table), training(training), turn(table, stream, access), call_(call) {
+    typename Table::Entry(table, call).outside_capture(turn, "a call that waits");
+  }
+
+  /// For the owner's destructor: makes the table's GPU current until the turn has ended.
+  void begin_closing() noexcept { closing_.emplace(table.backend()); }
+
+  const typename Backend::Queue& queue() const { return turn.queue(); }
+  State* state() const { return table.state(); }
+  size_t capacity() const { return table.capacity(turn); }
+  size_t blocks() const { return divide_up(training.admission_counters, kBlockCounters); }
+
+  /// Takes one buffer for all that lay_out(arena) asks for.
+  template <class LayOut>
+  Buffer take_scratch(const LayOut& lay_out) const {
+    Buffer buffer(table.memory(), measure(lay_out), turn.stream(), "a checkpoint's scratch");
+    Arena arena(buffer.data());
+    lay_out(arena);
+    return buffer;
+  }
+
+  Vitals vitals() const {
+    const Scope scope(*this);
+    const Pool pool = fetch(queue(), &state()->pool);
+    Vitals vitals{pool.capacity,
+                  pool.size,
+                  fetch(queue(), &state()->counters.inserts),
+                  pool.clock,
+                  pool.uses_since_decay,
+                  pool.halvings,
+                  pool.epoch};
+    if (training.steps == nullptr) return vitals;
+    vitals.steps = fetch(queue(), training.steps);
+    vitals.counted_since_halving = fetch(queue(), training.counted_since_halving);
+    vitals.lr = fetch(queue(), training.lr);
+    return vitals;
+  }
+
+  void trace(Tracing tracing) const {
+    trace_rows(queue(), state(), capacity(), table.layout(), tracing);
+  }
+
+  void set_baseline(Tracing tracing) const {
+    if (!table.options().track_changes) return;
+    const Scope scope(*this);
+    trace(tracing);
+    queue().for_each(std::max<size_t>(blocks(), 1), AcceptTheRest{state(), training});
+    queue().wait();
+  }
+
+  Table& table;
+  const Training training;
+  const typename Table::Turn turn;
+
+ private:
+  const char* call_;
+};
+
+}  // namespace emberkv::detail

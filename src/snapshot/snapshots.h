@@ -1,0 +1,54 @@
+// Snapshots, written once for both backends.
+#pragma once
+
+#include "src/memory/available.h"
+#include "src/snapshot/make_snapshots.h"
+#include "src/snapshot/reader.h"
+#include "src/snapshot/writer.h"
+
+namespace emberkv::detail {
+
+template <class Backend>
+class SnapshotsOn final : public Snapshots {
+ public:
+  SnapshotsOn(TableCore& table, const Training& training)
+      : table_(static_cast<TableBase<Backend>&>(table)), training_(training) {}
+
+  Element element() const override { return table_.element(); }
+  size_t state_bytes() const override { return table_.layout().state_bytes; }
+
+  std::unique_ptr<SnapshotReader> read(const char* call, Stream stream) override {
+    return open<Reader<Backend>>(call, stream);
+  }
+
+  std::unique_ptr<SnapshotWriter> write(const char* call, Stream stream) override {
+    return open<Writer<Backend>>(call, stream);
+  }
+
+  std::shared_ptr<std::byte> take_staging(size_t bytes) override {
+    const typename Backend::Aside aside(table_.backend());
+    const auto buffer = std::make_shared<Buffer>(table_.memory().of_kind(Backend::kSharedMemory),
+                                                 bytes, aside.stream(), "a checkpoint's staging");
+    aside.wait();
+    return {buffer, buffer->data()};
+  }
+
+  std::shared_ptr<std::byte> take_host_memory(size_t bytes) override {
+    require_available_host_memory(bytes);
+    const auto buffer = std::make_shared<Buffer>(table_.memory().of_kind(MemoryKind::kHost), bytes,
+                                                 nullptr, "a snapshot");
+    return {buffer, buffer->data()};
+  }
+
+ private:
+  template <class Kind>
+  std::unique_ptr<Kind> open(const char* call, Stream stream) {
+    const typename Backend::Scope scope(table_.backend(), call);
+    return std::make_unique<Kind>(table_, training_, call, stream);
+  }
+
+  TableBase<Backend>& table_;
+  const Training training_;
+};
+
+}  // namespace emberkv::detail
