@@ -1,7 +1,10 @@
+import re
+
 import pytest
 import torch
 
 import emberkv
+from emberkv._command import main
 
 HAS_GPU = emberkv.gpu_count() > 0 and torch.cuda.is_available()
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU, and CUDA builds of both packages")
@@ -15,6 +18,22 @@ def device(request):
 @pytest.fixture(params=[pytest.param("cuda", marks=needs_gpu)])
 def gpu(request):
     return request.param
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `emberkv`, checks its exit status, and returns its output and its error stream."""
+
+    def run(*arguments, status=0):
+        with pytest.raises(SystemExit) as ended:
+            main([*map(str, arguments)])
+        out, err = capsys.readouterr()
+        assert ended.value.code == status, err
+        if status:
+            assert re.fullmatch(r"emberkv: .+\n", err)
+        return out, err
+
+    return run
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,3 @@
+from emberkv._command import main
+
+main()

@@ -1,0 +1,36 @@
+"""The `emberkv` command. Its parts import their heavier libraries only when they run."""
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from emberkv._command.replay import replay
+
+_FAILED = 1
+_INTERRUPTED = 130  # As a shell reports SIGINT.
+
+
+@click.group(commands=[replay], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="emberkv")
+def emberkv() -> None:
+    """Works with EmberKV's checkpoints, and sizes tables from logs."""
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        emberkv.main(arguments or ["--help"], "emberkv", standalone_mode=False)
+    except click.Abort:
+        _fail("interrupted", _INTERRUPTED)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except (ImportError, MemoryError, OSError, ValueError) as error:
+        _fail(str(error), _FAILED)
+    sys.exit(0)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"emberkv: {' '.join(map(str.strip, message.splitlines()))}", err=True)
+    sys.exit(status)

@@ -1,0 +1,151 @@
+"""Reads the ids of a log as keys, through DuckDB.
+
+No text of the user's enters a query: columns go by number, and the rest as variables.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+import numpy as np
+import pyarrow
+from numpy.typing import NDArray
+
+_PIECE = 1 << 16
+_SETTINGS = {"memory_limit": "1GiB", "autoinstall_known_extensions": "false"}
+_COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
+_NOT_READ = (".7z", ".bz2", ".json", ".jsonl", ".lz4", ".tar", ".xls", ".xlsx", ".xz", ".zip")
+
+# Cells stay text, or "007" would be 7 and a long id a float. Left to guess, DuckDB might take ids
+# that start with # for comments, or decide from the first lines that the file has no quotes.
+_CSV = {"all_varchar": True, "quote": '"', "escape": '"', "comment": ""}
+_UNEVEN = "every line must have the same number of cells and the same ending, and close its quotes"
+
+_MACROS = """
+    CREATE MACRO text_of(cell) AS nullif(trim(cell::VARCHAR, ' ' || chr(9) || chr(160)), '');
+
+    -- An integer in its plain spelling is its own key. Other ids are hashed, and not by hash(),
+    -- which often gives long ids that differ in a few places the same value.
+    CREATE MACRO key_of(id) AS CASE
+        WHEN try_cast(id AS BIGINT)::VARCHAR = id THEN id::BIGINT
+        ELSE md5_number_lower(id)::BIT::BIGINT END;
+
+    CREATE MACRO time_of(id, cell, parsed) AS CASE
+        WHEN id IS NULL OR cell IS NULL THEN NULL
+        WHEN isfinite(parsed) THEN parsed
+        ELSE error('the time "' || cell || '"') END;
+"""
+
+# How times that are text sort. A double cannot tell nanoseconds since 1970 apart; an integer can.
+_BY_FORMAT = "time_of(id, time, epoch(try_strptime(time, getvariable('format'))))"
+_BY_VALUE = """
+    time_of(id, time, coalesce(try_cast(time AS DOUBLE), epoch(try_cast(time AS TIMESTAMPTZ)))),
+    try_cast(time AS BIGINT)"""
+
+
+@dataclass(frozen=True)
+class Log:
+    path: Path
+    column: str
+    order_by: str | None
+    time_format: str | None
+    skip: int
+    header: bool
+    encoding: str
+
+    def pieces(self) -> Iterator[tuple[NDArray[np.int64], int]]:
+        """Yields the keys in order, with how many rows were left out for an empty id or time."""
+        with (
+            TemporaryDirectory(prefix="emberkv-") as folder,
+            duckdb.connect(config={**_SETTINGS, "temp_directory": folder}) as database,
+        ):
+            # DuckDB reads meaning into a name: as a glob, a URL or key=value columns.
+            link = Path(folder, "log")
+            link.symlink_to(self.path.absolute())
+            try:
+                for piece in database.sql(self._query(database, link)).to_arrow_reader(_PIECE):
+                    keys = piece.column(0)
+                    yield keys.drop_null().to_numpy(), keys.null_count
+            except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's on as the latter.
+                cause = self._cause(str(error).replace(str(link), self.path.name))
+                raise ValueError(f"{self.path}: {cause}") from None
+
+    def _query(self, database: duckdb.DuckDBPyConnection, link: Path) -> str:
+        database.execute(f"SET enable_progress_bar = false; SET TimeZone = 'UTC'; {_MACROS}")
+        function, options = self._reader()
+        for name, value in {"path": str(link), "format": self.time_format, **options}.items():
+            database.execute(f'SET VARIABLE "{name}" = ?', [value])
+        named = "".join(f""", "{name}" = getvariable('{name}')""" for name in options)
+        source = f"{function}(getvariable('path'){named})"
+        columns = [column[:2] for column in database.sql(f"DESCRIBE FROM {source}").fetchall()]
+        source += f" AS log({', '.join(f'c{number}' for number in range(len(columns)))})"
+
+        ids, _ = self._find(self.column, columns)
+        if self.order_by is None:
+            return f"SELECT key_of(text_of({ids})) FROM {source}"
+
+        times, kind = self._find(self.order_by, columns)
+        order = "time"
+        if kind == "VARCHAR":
+            times, order = f"text_of({times})", _BY_FORMAT if self.time_format else _BY_VALUE
+        rows = f"SELECT text_of({ids}) id, {times} AS time, row_number() OVER () n FROM {source}"
+        return f"SELECT if(time IS NULL, NULL, key_of(id)) FROM ({rows}) ORDER BY {order}, n"
+
+    def _reader(self) -> tuple[str, dict[str, object]]:
+        """Returns DuckDB's function for the file, and its options."""
+        name, suffix = self.path.name.lower(), self.path.suffix.lower()
+        if not self.path.is_file() or suffix in _NOT_READ or name.endswith(".tar.gz"):
+            raise ValueError(
+                f"{self.path}: a log must be a file of Parquet, CSV or TSV (.gz, .zst)"
+            )
+        if re.search(r"\.(parquet|parq|pq)(\.(gz|gzip|zst|zstd|snappy))?$", name):
+            return "read_parquet", {}
+        options = {**_CSV, "header": self.header, "encoding": self.encoding}
+        if self.skip or not self.header:  # Else DuckDB looks for the header.
+            options["skip"] = self.skip
+        if compression := _COMPRESSIONS.get(suffix):
+            options["compression"] = compression
+            # DuckDB takes a stream that was cut short for a whole one. Arrow raises.
+            with pyarrow.input_stream(self.path, compression) as stream:
+                while stream.read(1 << 20):
+                    pass
+        return "read_csv", options
+
+    def _find(self, wanted: str, columns: list[tuple[str, str]]) -> tuple[str, str]:
+        """Returns how a query names the column, and its type."""
+        names = [name for name, _ in columns]
+        found = [wanted] if wanted in names else [n for n in names if _plain(n) == _plain(wanted)]
+        if len(found) != 1:
+            count, listed = ("several columns", found) if found else ("no column", names)
+            error = (
+                f"{self.path} has {count} named {wanted!r}; found {', '.join(map(repr, listed))}"
+            )
+            if len(names) == 1 and re.search(r"[,;|\t]", names[0]):
+                error += f". To be split into columns, {_UNEVEN}"
+            elif self.header and any(re.fullmatch(r"column\d+", name) for name in names):
+                error += ". If that is not the header, give --skip"
+            raise ValueError(error)
+        number = names.index(found[0])
+        kind = columns[number][1]
+        if re.match(r"STRUCT|MAP|.*\]$", kind):
+            raise ValueError(f"{self.path}: column {found[0]!r} holds {kind}, not single values")
+        return f"c{number}", kind
+
+    def _cause(self, error: str) -> str:
+        """Leaves out DuckDB's advice, which is about options that a user cannot set here."""
+        if time := re.search(r'the time ".*"', error):
+            if self.time_format:
+                return f"{time[0]} does not match --time-format {self.time_format!r}"
+            return f"{time[0]} is no number or ISO date; give --time-format, such as '%d/%m/%Y'"
+        if re.search("unicode|encoded", error, re.IGNORECASE):
+            return f"the text is not {self.encoding}; give --encoding utf-8, utf-16 or latin-1"
+        if "sniffing" in error:
+            return f"cannot be read as CSV: {_UNEVEN}"
+        return re.split(r"\n\s*\n|Possible", error.split(" Error: ", 1)[-1])[0]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
