@@ -7,6 +7,7 @@
 #include <string>
 
 #include "emberkv/errors.h"
+#include "emberkv/types.h"
 
 namespace emberkv::detail {
 namespace {
