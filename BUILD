@@ -37,7 +37,6 @@ cc_library(
 cc_library(
     name = "checkpoint",
     implementation_deps = ["//src/checkpoint"],
-    tags = ["manual"],
     deps = [
         ":embeddings",
         "//include:checkpoint",

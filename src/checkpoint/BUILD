@@ -7,7 +7,6 @@ cc_library(
     hdrs = glob(["*.h"]),
     copts = COPTS,
     implementation_deps = ["@emberkv_checkpoint_libraries//:headers"],
-    tags = ["manual"],
     visibility = ["//:__subpackages__"],
     deps = [
         "//:embeddings",

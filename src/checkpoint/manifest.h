@@ -47,15 +47,19 @@ struct ColumnFile {
 
 struct Chunk {
   std::size_t count = 0;
-  HashRange hashes = {};  // Of its keys or, in a section without keys, of its part's share.
+  HashRange hashes = {};                             // Of its keys, if its section has any.
   EachColumn<std::optional<ColumnFile>> files = {};  // No file of pins means that all are 0.
 };
 
 /// What one rank saved of a table.
 struct Part {
   std::uint64_t count(Section section) const;
+  std::uint64_t admission_blocks() const {
+    return (admission_counters + kBlockCounters - 1) / kBlockCounters;
+  }
 
   Share share = {};
+  bool only_its_share = true;  // Whether each key in its files belongs to that share.
   Vitals vitals = {};
   std::uint64_t max_capacity = 0;
   std::uint64_t admission_counters = 0;
@@ -67,7 +71,7 @@ struct Part {
 struct TableSpec {
   std::string name;
   Dtype dtype;
-  EmbeddingTable settings;  // In a Manifest, the parts have the capacities and admission counters.
+  EmbeddingTable settings;  // decode() gives it the sum of the parts' capacities.
   std::size_t state_dim = 0;
 };
 
@@ -86,23 +90,49 @@ struct Link {
 };
 
 struct Manifest {
+  /// Calls visit(table, part, section, chunk).
+  template <class Visit>
+  void for_each_chunk(const Visit& visit) const {
+    for (const SavedTable& table : tables) {
+      for (const Part& part : table.parts) {
+        for (const Section section : kSections) {
+          for (const Chunk& chunk : part.sections[section]) visit(table, part, section, chunk);
+        }
+      }
+    }
+  }
+
   Link link;
   std::string metadata;
   std::optional<EmbeddingOptions> embeddings;
   std::vector<SavedTable> tables;
 };
 
+/// Ids are 32 hexadecimal digits, drawn at random.
+std::string new_id();
+bool is_id(std::string_view text);
+
+/// Such a name cannot lead out of its folder.
+bool is_column_file(std::string_view name);
+
 /// Whether a file that begins so is a manifest of some version, sound or not.
 bool has_marker(std::string_view text);
+inline constexpr std::size_t kMarkerBytes = 64;
 
 /// Throws InvalidArgument if some text in it is not UTF-8.
 std::string encode(const Manifest& manifest);
+
+/// The last step of encode(): puts the text's checksum into it.
+void seal(std::string& text);
 
 /// A fragment is the manifest of one rank's part alone.
 enum class Extent { kWhole, kFragment };
 
 /// Checks all that can be checked without the other files. Errors name the `path`.
 Manifest decode(std::string_view text, const std::string& path, Extent extent = Extent::kWhole);
+
+/// The part of decode() that knows no JSON. It also fills in what the text only implies.
+void check_and_complete(Manifest& manifest, const std::string& path, Extent extent);
 
 CheckpointInfo info_of(const Manifest& manifest);
 

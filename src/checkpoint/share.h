@@ -1,7 +1,10 @@
 // Which keys a Share has, and which chunks may hold them.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <numeric>
 
 #include "emberkv/checkpoint_options.h"
 #include "src/snapshot/share_hash.h"
@@ -44,9 +47,30 @@ inline HashRange hashes_of(const Share& share) {
           static_cast<std::uint32_t>(start(std::uint64_t{share.index} + 1) - 1)};
 }
 
+/// The narrowest range that has them all.
+inline HashRange hashes_of(const Key* keys, std::size_t count) {
+  HashRange range{~std::uint32_t{0}, 0};
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::uint32_t hash = share_hash(keys[i]);
+    range = {std::min(range.first, hash), std::max(range.last, hash)};
+  }
+  return range;
+}
+
+inline bool may_overlap(const Share& a, const Share& b) {
+  if (a.by == ShareBy::kHash || b.by == ShareBy::kHash) return hashes_of(a).overlaps(hashes_of(b));
+  const std::uint32_t period = std::gcd(a.count, b.count);
+  return a.index % period == b.index % period;
+}
+
 /// Whether every key with such a hash is the share's.
 inline bool has_all(const Share& share, HashRange hashes) {
   return share.count == 1 || (share.by == ShareBy::kHash && hashes_of(share).covers(hashes));
+}
+
+inline bool has_all(const Share& share, const Key* keys, std::size_t count) {
+  return share.count == 1 ||
+         std::all_of(keys, keys + count, [&](Key key) { return has(share, key); });
 }
 
 }  // namespace emberkv::detail::checkpoint

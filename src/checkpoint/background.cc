@@ -1,0 +1,118 @@
+// A save that copies the tables to host memory, lets go of them, and writes on another thread.
+#include <algorithm>
+#include <utility>
+
+#include "src/checkpoint/chunk_writer.h"
+#include "src/checkpoint/draft.h"
+#include "src/checkpoint/saver.h"
+
+namespace emberkv::detail::checkpoint {
+namespace {
+
+/// All that the thread needs. None of it refers to a table.
+struct Snapshot {
+  std::unique_ptr<Draft> draft;
+  Manifest manifest;
+  std::vector<Run> runs;
+  std::vector<Columns> copies;  // One for each run.
+  std::shared_ptr<std::byte> memory;
+};
+
+std::size_t room_for(const std::vector<Run>& runs) {
+  std::size_t bytes = 0;
+  for (const Run& run : runs) bytes += run.layout.room_for(run.count);
+  return bytes;
+}
+
+/// Returns with the tables held.
+void make_room(Saver& saver, Kind kind, Snapshot& snapshot) {
+  Snapshots& first = *saver.members()[0].snapshots;
+  snapshot.runs = saver.hold();
+  std::size_t room = room_for(snapshot.runs);
+  // Other threads may go on while a large allocation is made. But a delta is small, and finding it
+  // again would read the whole table again.
+  if (kind == Kind::kFull) saver.release();
+  snapshot.memory = first.take_host_memory(room);
+  if (kind == Kind::kFull) snapshot.runs = saver.hold();
+  if (room_for(snapshot.runs) > room) {
+    snapshot.memory.reset();
+    snapshot.memory = first.take_host_memory(room_for(snapshot.runs));
+  }
+
+  std::byte* next = snapshot.memory.get();
+  for (const Run& run : snapshot.runs) {
+    snapshot.copies.push_back(run.layout.carve(next, run.count));
+    next += run.layout.room_for(run.count);
+  }
+}
+
+/// A CPU table can write to any host memory, and has threads of its own.
+void copy_directly(Saver& saver, const Snapshot& snapshot) {
+  for (std::size_t r = 0; r < snapshot.runs.size(); ++r) {
+    const Run& run = snapshot.runs[r];
+    saver.read(run, kUnlimited, [&](std::size_t first, std::size_t count) {
+      saver.fill(run, run.layout.slice(snapshot.copies[r], first, count));
+    });
+  }
+}
+
+void copy_through_staging(Saver& saver, const Snapshot& snapshot) {
+  // Pinning memory is slow too, so the staging is a small fraction of the snapshot.
+  const std::uint64_t total = bytes_of(snapshot.runs);
+  const std::size_t piece_bytes = std::clamp<std::size_t>(total / 256, 2 << 20, 16 << 20);
+  const Staging staging(saver.members()[0].snapshots.get(),
+                        slot_bytes_for(snapshot.runs, piece_bytes), total);
+  Crew<void> crew(staging.slots());
+  for (std::size_t r = 0; r < snapshot.runs.size(); ++r) {
+    const Run& run = snapshot.runs[r];
+    saver.read(run, piece_bytes, [&](std::size_t first, std::size_t count) {
+      if (crew.full()) crew.take();
+      const Columns room = run.layout.carve(staging.slot(crew.free_slot()), count);
+      saver.fill(run, room);
+      const Columns copy = run.layout.slice(snapshot.copies[r], first, count);
+      crew.start([&run, room, copy] { run.layout.copy(room, copy); });
+    });
+  }
+  while (!crew.idle()) crew.take();
+}
+
+/// Takes the snapshot by value, so that its memory is back by the time anyone hears of the end.
+void write(Snapshot snapshot, const SaveOptions& options) {
+  ChunkWriter writer(snapshot.draft->data(), snapshot.manifest, kMaxSlots,
+                     {options.progress, bytes_of(snapshot.runs)});
+  for (std::size_t r = 0; r < snapshot.runs.size(); ++r) {
+    const Run& run = snapshot.runs[r];
+    Saver::for_each_piece(run, options.chunk_bytes, [&](std::size_t first, std::size_t count) {
+      writer.write(run.table, run.query.section,
+                   run.layout.slice(snapshot.copies[r], first, count));
+    });
+  }
+  writer.finish();
+  snapshot.memory.reset();
+  snapshot.draft->commit(snapshot.manifest);
+}
+
+}  // namespace
+
+std::shared_ptr<Job> start_save(const Subject& subject, const Location& to, Kind kind,
+                                const SaveOptions& options) {
+  Saver saver(subject, kind, options);
+  const auto snapshot = std::make_shared<Snapshot>();
+  snapshot->draft = std::make_unique<Draft>(to, saver.manifest().link, saver.failed_attempts());
+  make_room(saver, kind, *snapshot);
+  const Options& first = saver.members()[0].core.options();
+  if (first.device == Device::kCpu) {
+    copy_directly(saver, *snapshot);
+  } else {
+    copy_through_staging(saver, *snapshot);
+  }
+  snapshot->manifest = saver.manifest();
+
+  auto job = std::make_shared<BackgroundJob>(
+      to.path, first.allocator, [snapshot, options] { write(std::move(*snapshot), options); });
+  for (Member& member : saver.members()) member.lineage.running = job;
+  saver.advance();
+  return job;
+}
+
+}  // namespace emberkv::detail::checkpoint

@@ -1,0 +1,57 @@
+// How a new checkpoint takes the place of the old one, atomically and durably.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "src/checkpoint/folder.h"
+
+namespace emberkv::detail::checkpoint {
+
+/// A data folder that no manifest names yet. Unless it is committed, its destructor deletes it.
+class Draft {
+ public:
+  /// Throws unless the checkpoint of that link may go there. A delta may replace a member of its
+  /// own chain only if that is one of the `failed` attempts at the same delta.
+  Draft(const Location& to, Link link, std::vector<std::string> failed = {});
+  ~Draft();
+
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+
+  const Link& link() const { return link_; }
+  const Folder& folder() const { return folder_; }
+  Folder data() const { return data_folder(folder_, link_.id); }
+
+  /// The files that the manifest names must be written and synced. If this throws, the folder holds
+  /// the old checkpoint, or the new one but perhaps not durably.
+  CheckpointInfo commit(const Manifest& manifest);
+
+ private:
+  /// What the folder holds. With a manifest that cannot be decoded, there is no link.
+  struct Occupant {
+    bool has_manifest = false;
+    std::optional<Link> link;
+    std::vector<std::string> data_folders;
+  };
+
+  Occupant check_occupant() const;
+  void check_delta_may_replace(const std::optional<Link>& old) const;
+  void sync_ancestors() const;
+  void delete_unused(const Occupant& occupant, const std::string& live_id) const;
+  void abort() noexcept;
+
+  Folder folder_;
+  Link link_;
+  std::vector<std::string> failed_;
+  bool made_folder_ = false;
+  bool may_be_live_ = false;
+  std::unique_ptr<File> in_use_;
+};
+
+/// Throws InvalidArgument unless a reader would accept this manifest, which has no chunks yet.
+void check_before_writing(const Manifest& manifest, const SaveOptions& options, const char* call);
+
+}  // namespace emberkv::detail::checkpoint

@@ -1,0 +1,48 @@
+// A checkpoint's folder: manifest.json, and the data-<id> folder that it names.
+//
+// Whoever reads or changes which data folders there are holds a lock on the checkpoint's folder,
+// briefly. Whoever uses a data folder holds a shared lock on it, which keeps it from being deleted.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "src/checkpoint/file_system.h"
+#include "src/checkpoint/manifest.h"
+
+namespace emberkv::detail::checkpoint {
+
+inline constexpr const char* kManifestName = "manifest.json";
+inline constexpr const char* kDataPrefix = "data-";
+
+inline Folder data_folder(const Folder& folder, const std::string& id) {
+  return folder.inner(kDataPrefix + id);
+}
+
+/// Reads no more than the first bytes of a file that lacks the marker.
+std::string read_manifest_text(const Folder& folder);
+Manifest read_manifest(const Folder& folder);
+
+/// Opens a folder, and waits for its lock.
+std::unique_ptr<File> lock_folder(const Folder& folder, Lock lock);
+
+/// A checkpoint that is being read. Its files stay, even if a save replaces it meanwhile.
+class Opened {
+ public:
+  explicit Opened(const Location& location);
+
+  const Manifest& manifest() const { return manifest_; }
+  std::string manifest_path() const { return folder_ / kManifestName; }
+  Folder data() const { return data_folder(folder_, manifest_.link.id); }
+
+  /// Throws CheckpointError about the manifest.
+  [[noreturn]] void fail(const std::string& cause) const;
+
+ private:
+  Folder folder_;
+  Manifest manifest_;
+  std::unique_ptr<File> in_use_;
+};
+
+}  // namespace emberkv::detail::checkpoint

@@ -1,0 +1,87 @@
+// Where a table stands in a chain of checkpoints, and whose turn it is to save or load it.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "src/checkpoint/manifest.h"
+
+namespace emberkv::detail::checkpoint {
+
+/// What a table takes from a checkpoint. It takes the same from each delta that follows.
+struct Choice {
+  std::size_t table = 0;
+  Share share = {};
+  bool optimizer_state = false;
+};
+
+/// The checkpoint that a table last saved or loaded, which is also its baseline.
+struct Position {
+  Link link;
+  std::string name;
+  Choice choice;
+
+  /// The part whose row numbers the table has too, if there is one.
+  std::optional<Share> rows_of;
+
+  /// Whether the table has all that the chain holds of it, so that it may add deltas: as a table
+  /// of an Embeddings, or as a plain one.
+  bool may_extend = false;
+  bool trains = false;
+
+  /// The table's Vitals at that time.
+  std::uint64_t size = 0;
+  std::uint64_t inserts = 0;
+
+  /// The ids of deltas that were written since, and then failed.
+  std::vector<std::string> failed = {};
+};
+
+class BackgroundJob final : public Job {
+ public:
+  /// The allocator is kept until the thread has ended, so that it is never destroyed there.
+  BackgroundJob(std::string path, std::shared_ptr<Allocator> allocator, std::function<void()> work);
+
+  bool done() const override;
+  void wait() override;
+
+  /// Waits.
+  bool failed() const;
+
+  /// Throws the failure, unless that has been done before.
+  void report_to(const char* call);
+
+ private:
+  std::string path_;
+  std::shared_ptr<Allocator> allocator_;
+  std::function<void()> work_;
+  std::atomic<bool> reported_ = false;
+  std::shared_future<void> result_;  // Last, because its destructor waits for the thread.
+};
+
+}  // namespace emberkv::detail::checkpoint
+
+namespace emberkv::detail {
+
+struct Lineage {
+  /// The `cause` completes "the table is in no chain, because".
+  void forget(const char* cause) {
+    position.reset();
+    why_none = cause;
+  }
+
+  std::mutex turn;  // Guards the rest.
+  std::optional<checkpoint::Position> position;
+  const char* why_none = "it has not been saved or loaded";
+  std::shared_ptr<checkpoint::BackgroundJob> running;
+  std::shared_ptr<checkpoint::BackgroundJob> failed;  // For the next save to report.
+};
+
+}  // namespace emberkv::detail
