@@ -42,3 +42,10 @@ cc_library(
         "//include:checkpoint",
     ],
 )
+
+# emberkv/peers.h: other systems' files.
+cc_library(
+    name = "peers",
+    implementation_deps = ["//src/checkpoint/peers"],
+    deps = [":checkpoint"],
+)

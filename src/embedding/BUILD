@@ -9,6 +9,7 @@ cc_library(
     srcs = ["checks.cc"],
     hdrs = glob(["*.h"]),
     copts = COPTS,
+    visibility = ["//src/checkpoint/peers:__pkg__"],
     deps = [
         "//include:embeddings",
         "//src/snapshot:interface",

@@ -1,0 +1,15 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//bazel:defs.bzl", "COPTS")
+
+cc_library(
+    name = "peers",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = COPTS,
+    implementation_deps = [
+        "//src/embedding:passes",
+        "@emberkv_checkpoint_libraries//:headers",
+    ],
+    visibility = ["//:__subpackages__"],
+    deps = ["//src/checkpoint"],
+)

@@ -1,0 +1,122 @@
+#include <limits>
+#include <numeric>
+
+#include "tests/checkpoint/peers/dumps.h"
+
+namespace emberkv::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Hkv : public Dumps {
+ protected:
+  template <class Scores>
+  HkvFiles dump(const Keys& keys, const Scores& scores) const {
+    return {write("k", keys), write("v", rows_of(keys)), write("s", scores)};
+  }
+
+  HkvFiles exported_{at("k2"), at("v2"), at("s2")};
+};
+
+TEST_F(Hkv, FilesComeBackByteForByte) {
+  Keys keys(200'000);  // More than one piece.
+  std::iota(keys.begin(), keys.end(), -2);
+  keys.back() = std::numeric_limits<Key>::min();
+  const HkvFiles files = dump(keys, Scores(keys.begin(), keys.end()));
+  options_.policy = Policy::kCustom;
+  std::vector<double> progress;
+  options_.progress = [&](auto done, auto total) { progress.push_back(1.0 * done / total); };
+  EXPECT_EQ(import_hkv(files, out_, options_).tables[0].size, keys.size());
+  EXPECT_THAT(progress, ::testing::ElementsAre(::testing::Lt(1), 1));
+
+  const Exported done = export_hkv(out_, exported_);
+  EXPECT_EQ(done.keys, keys.size());
+  EXPECT_EQ(done.reserved_keys, 2U);
+  EXPECT_TRUE(contents(exported_.keys) == contents(files.keys));
+  EXPECT_TRUE(contents(exported_.values) == contents(files.values));
+  EXPECT_TRUE(contents(exported_.scores) == contents(files.scores));
+}
+
+TEST_F(Hkv, NanosecondsKeepTheirOrderAndNewKeysAreHotter) {
+  constexpr Score kNow = 1'700'000'000'000'000'000;
+  import_hkv(dump({1, 2, 3}, Scores{kNow + 1, kNow + 2, kNow}), out_, options_);
+  EXPECT_EQ(victims(), (Keys{3, 1, 2}));
+}
+
+TEST_F(Hkv, EpochsGoOn) {
+  options_.policy = Policy::kEpochLru;
+  const Scores scores = {(7ULL << 32) + 50, (6ULL << 32) + 900, (7ULL << 32) + 40};
+  import_hkv(dump({1, 2, 3}, scores), out_, options_);
+  EXPECT_EQ(vitals().epoch, 7U);
+  EXPECT_EQ(victims(), (Keys{2, 3, 1}));
+}
+
+TEST_F(Hkv, ScoresMayBeShortOrLeftOut) {
+  HkvFiles files = dump({1, 2}, std::vector<std::uint32_t>{9, 0xffffffff});
+  expect_error([&] { import_hkv(files, out_, options_); }, {at("s"), "(4 a key)"});
+  import_hkv(files, out_, options_, 4);
+  EXPECT_EQ(imported()[2].score, 0xffffffff);
+  files.scores.clear();
+  import_hkv(files, out_, options_);
+  EXPECT_EQ(imported()[2].score, 0U);
+}
+
+TEST_F(Hkv, AnEmptyDumpIsAnEmptyTable) {
+  import_hkv(dump({}, Scores{}), out_, options_);
+  EXPECT_EQ(load_table<float>(out_, {}, {Device::kCpu}).size(), 0U);
+}
+
+TEST_F(Hkv, EveryCutOfEveryFileIsAnError) {
+  for (const char* name : {"k", "v", "s"}) {
+    const HkvFiles files = dump({1, 2, 3, 4}, Scores(4));
+    for (auto size = fs::file_size(at(name)); size-- > 0;) {
+      fs::resize_file(at(name), size);
+      expect_error([&] { import_hkv(files, out_, options_); }, {at(name), "cut short"});
+    }
+    fs::remove(at(name));
+    expect_error([&] { import_hkv(files, out_, options_); }, {at(name), "No such file"});
+  }
+  EXPECT_FALSE(fs::exists(out_));
+}
+
+TEST_F(Hkv, WrongOptionsAreErrors) {
+  const HkvFiles files = dump({1, 2}, Scores{5, ~Score{0}});
+  const auto import = [&] { import_hkv(files, out_, options_); };
+  expect_error(import, {"too high to be a time"});
+  options_.optimizer = Adam{0.1F, 1.5};
+  expect_error(import, {"beta1"});
+  options_.optimizer.reset();
+  options_.dim = 4;
+  expect_error(import, {at("v"), "(12 a key)", "dim"});
+  options_.dim = 0;
+  expect_error(import, {"dim must be"});
+  EXPECT_FALSE(fs::exists(out_));
+}
+
+TEST_F(Hkv, AFailedExportLeavesTheOldFiles) {
+  import_hkv(dump({1, 2}, Scores(2)), out_, options_);
+  export_hkv(out_, exported_);
+  import_hkv(dump({3, 4, 5}, Scores(3)), out_, options_);
+  const auto before = names();
+
+  const auto cancel = [](auto, auto) { throw InvalidArgument("cancelled"); };
+  expect_error([&] { export_hkv(out_, exported_, {{}, cancel}); }, {"cancelled"});
+  expect_error([&] { export_hkv(out_, {at("k2"), at("./k2"), at("s2")}); }, {"of their own"});
+  expect_error([&] { export_hkv(out_, {at("k2"), at("v2"), out_}); }, {"not a regular file"});
+  EXPECT_EQ(names(), before);
+  EXPECT_EQ(fs::file_size(exported_.keys), 2 * sizeof(Key));
+  EXPECT_EQ(fs::file_size(exported_.values), 2 * kDim * sizeof(float));
+}
+
+TEST_F(Hkv, ADeltaIsNotExported) {
+  import_hkv(dump({1, 2}, Scores(2)), out_, options_);
+  Overrides tracking{Device::kCpu};
+  tracking.track_changes = true;
+  const HashTable<float> table = load_table<float>(out_, {}, tracking);
+  save(table, at("full"));
+  save_delta(table, at("delta"));
+  expect_error([&] { export_hkv(at("delta"), exported_); }, {"is a delta"});
+}
+
+}  // namespace
+}  // namespace emberkv::testing
