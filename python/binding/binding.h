@@ -8,6 +8,8 @@
 #include <nanobind/ndarray.h>
 
 #include <cstdint>
+#include <memory>
+#include <utility>
 
 #include "emberkv/arguments.h"
 
@@ -39,9 +41,21 @@ inline Stream stream_of(StreamHandle handle) {
 /// so a thread that waited for the lock with the GIL in hand would deadlock.
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
+/// A destructor may wait too: for those locks, or for a background save.
+template <class Object>
+std::shared_ptr<Object> freed_without_gil(std::shared_ptr<Object> owner) {
+  Object* object = owner.get();
+  return {object, [owner = std::move(owner)](Object* /*object*/) mutable {
+            const nb::gil_scoped_release released;
+            owner.reset();
+          }};
+}
+
 void bind_allocator(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_table(nb::module_& module);
 void bind_embeddings(nb::module_& module);
+void bind_checkpoint(nb::module_& module);
+void bind_conversions(nb::module_& module);
 
 }  // namespace emberkv::python

@@ -49,16 +49,7 @@ void make_feature(Feature* feature, std::size_t table, Pooling pooling, bool off
 
 std::shared_ptr<EmbeddingCore> make_embeddings(const std::vector<EmbeddingTable>& tables,
                                                const EmbeddingOptions& options) {
-  const auto make = [&] {
-    const nb::gil_scoped_release released;
-    return EmbeddingCore::make(tables, options);
-  };
-  // The destructor takes the tables' locks too, and other threads may still be using those.
-  const auto destroy = [](EmbeddingCore* core) {
-    const nb::gil_scoped_release released;
-    delete core;
-  };
-  return {make().release(), destroy};
+  return freed_without_gil<EmbeddingCore>(EmbeddingCore::make(tables, options));
 }
 
 void bind_arguments(nb::module_& module) {
@@ -95,7 +86,7 @@ void bind_arguments(nb::module_& module) {
 void bind_embeddings(nb::module_& module) {
   bind_arguments(module);
   module.def("tape_bytes", EmbeddingCore::tape_bytes);
-  module.def("make_embeddings", make_embeddings);
+  module.def("make_embeddings", make_embeddings, WithoutGil());
 
   using Features = std::vector<Feature>;
   nb::class_<EmbeddingCore>(module, "Embeddings")
@@ -168,7 +159,12 @@ void bind_embeddings(nb::module_& module) {
              StreamHandle stream) { core.restore_progress(table, progress, stream_of(stream)); },
           WithoutGil())
       .def("state_dim", &EmbeddingCore::state_dim, WithoutGil())
-      .def("table", &EmbeddingCore::table, WithoutGil());
+      .def(
+          "table",
+          [](const EmbeddingCore& core, std::size_t table, ElementType type) {
+            return freed_without_gil(core.table(table, type));
+          },
+          WithoutGil());
 }
 
 }  // namespace emberkv::python

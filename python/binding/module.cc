@@ -1,18 +1,29 @@
 #include <exception>
 
-#include "emberkv/errors.h"
+#include "emberkv/checkpoint_options.h"
 #include "emberkv/options.h"
 #include "python/binding/binding.h"
 
 namespace emberkv::python {
 namespace {
 
+/// A path in a message need not be UTF-8.
+nb::object message_of(const Error& error) {
+  return nb::steal(PyUnicode_DecodeFSDefault(error.what()));
+}
+
 /// DeviceError is left to nanobind, which makes it a RuntimeError.
-void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+void translate(const std::exception_ptr& thrown, void* checkpoint_error) {
   try {
     std::rethrow_exception(thrown);
+  } catch (const CheckpointError& error) {
+    if (error.error_number() == 0) {
+      PyErr_SetObject(static_cast<PyObject*>(checkpoint_error), message_of(error).ptr());
+    } else {  // OSError picks its subclass by the number.
+      PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.error_number(), message_of(error)).ptr());
+    }
   } catch (const InvalidArgument& error) {
-    PyErr_SetString(PyExc_ValueError, error.what());
+    PyErr_SetObject(PyExc_ValueError, message_of(error).ptr());
   } catch (const OutOfMemory& error) {
     PyErr_SetString(PyExc_MemoryError, error.what());
   }
@@ -24,13 +35,19 @@ NB_MODULE(_core, module) {
   // PyTorch's caches keep modules alive past the interpreter's end, which is no fault of the
   // user's.
   nb::set_leak_warnings(false);
-  nb::register_exception_translator(translate);
+  PyObject* checkpoint_error = PyErr_NewExceptionWithDoc(
+      "emberkv.CheckpointError", "A file is damaged, or does not suit the table.", PyExc_OSError,
+      nullptr);
+  module.attr("CheckpointError") = nb::handle(checkpoint_error);
+  nb::register_exception_translator(translate, checkpoint_error);
   module.def("gpu_count", gpu_count,
              "How many GPUs a table can use: zero without a driver, or in a build without CUDA.");
   bind_allocator(module);
   bind_options(module);
   bind_table(module);
   bind_embeddings(module);
+  bind_checkpoint(module);
+  bind_conversions(module);
 }
 
 }  // namespace emberkv::python

@@ -34,6 +34,8 @@ void bind_table_options(nb::module_& module) {
       .def_rw("policy", &Options::policy)
       .def_rw("device", &Options::device)
       .def_rw("gpu", &Options::gpu)
+      .def_rw("track_changes", &Options::track_changes)
+      .def_rw("hbm_budget", &Options::hbm_budget)
       .def_rw("allocator", &Options::allocator);
 }
 

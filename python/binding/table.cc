@@ -86,7 +86,8 @@ void bind_table(nb::module_& module) {
   module.def(
       "make_table",
       [](const Options& options, ElementType type, std::size_t element_bytes) {
-        return std::shared_ptr(TableCore::make(options, {element_bytes, element_bytes, type}));
+        return freed_without_gil<TableCore>(
+            TableCore::make(options, {element_bytes, element_bytes, type}));
       },
       WithoutGil());
 
@@ -127,6 +128,7 @@ void bind_table(nb::module_& module) {
             table.set_epoch(epoch, stream_of(stream));
           },
           WithoutGil())
+      .def("options", [](const TableCore& table) { return table.options(); })
       .def("statistics", statistics)
       .def("capacity", &TableCore::capacity, WithoutGil());
 }

@@ -4,7 +4,8 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from emberkv._core import gpu_count
+from emberkv._checkpoint import BackgroundSave, Share
+from emberkv._core import CheckpointError, gpu_count
 from emberkv._hash_table import HashTable, Outcome, Statistics
 from emberkv._initializers import Constant, Initializer, Normal, TruncatedNormal, Uniform
 from emberkv._optimizers import SGD, Adagrad, Adam, AdamW, Ftrl, Optimizer, RowwiseAdagrad
@@ -14,6 +15,8 @@ __all__ = [
     "Adagrad",
     "Adam",
     "AdamW",
+    "BackgroundSave",
+    "CheckpointError",
     "Constant",
     "Ftrl",
     "HashTable",
@@ -22,6 +25,7 @@ __all__ = [
     "Optimizer",
     "Outcome",
     "RowwiseAdagrad",
+    "Share",
     "Statistics",
     "TruncatedNormal",
     "Uniform",

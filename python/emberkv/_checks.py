@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 INTEGERS = ("int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8")
+DTYPES = ("float32", "float16", "bfloat16", "float64", *INTEGERS, "bool")
 
 
 def check_integer(name: str, value: Any, least: int = 0, bits: int = 64) -> int:

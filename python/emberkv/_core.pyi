@@ -1,13 +1,16 @@
 """The compiled extension; python/binding has its source. Nothing here is stable."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import Any, Protocol, TypeAlias
+from os import PathLike
+from typing import Any, Protocol, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 _Lent: TypeAlias = Any  # A NumPy array or a DLPack capsule; where it is optional, None too.
+_Path: TypeAlias = str | PathLike[str]
+_OnProgress: TypeAlias = Callable[[int, int], object]
 
 class Policy(Enum):
     lru = ...
@@ -63,6 +66,8 @@ class Options:
     policy: Policy
     device: Device
     gpu: int
+    track_changes: bool
+    hbm_budget: int
     allocator: Allocator | None
 
 class Room:
@@ -88,6 +93,7 @@ class Table:
     def reserve(self, capacity: int, stream: int, /) -> None: ...
     def set_epoch(self, epoch: int, stream: int, /) -> None: ...
     def statistics(self, stream: int, /) -> dict[str, int]: ...
+    def options(self) -> Options: ...
     def capacity(self) -> int: ...
 
 class Uniform:
@@ -191,3 +197,112 @@ def make_embeddings(
     tables: Sequence[EmbeddingTable], options: EmbeddingOptions, /
 ) -> Embeddings: ...
 def tape_bytes(ids: int, /) -> int: ...
+
+# Checkpoints.
+
+class CheckpointError(OSError): ...
+
+class Kind(Enum):
+    full = ...
+    delta = ...
+
+class ShareBy(Enum):
+    hash = ...
+    remainder = ...
+
+class Share:
+    def __init__(self, index: int, count: int, by: ShareBy, /) -> None: ...
+    def has(self, keys: _Lent, owned: _Lent, /) -> None: ...
+
+class Subject:
+    @overload
+    def __init__(self, table: Table, dtype: str, /) -> None: ...
+    @overload
+    def __init__(self, embeddings: Embeddings, /) -> None: ...
+
+class SaveOptions:
+    def __init__(self, metadata: str, names: Sequence[str], stream: int, /) -> None: ...
+
+class LoadOptions:
+    def __init__(
+        self,
+        share: Share,
+        merge: bool,
+        keep_highest: bool,
+        optimizer_state: bool,
+        table: str | None,
+        progress: _OnProgress,
+        stream: int,
+    ) -> None: ...
+
+class Overrides:
+    device: Device
+    capacity: int
+    max_capacity: int
+    hbm_budget: int
+    track_changes: bool
+    gpu: int
+    allocator: Allocator | None
+
+class CheckpointInfo:
+    def as_dict(self) -> dict[str, Any]: ...
+
+class Job:
+    def done(self) -> bool: ...
+    def wait(self) -> None: ...
+
+def save(
+    subject: Subject, path: _Path, kind: Kind, options: SaveOptions, progress: _OnProgress, /
+) -> None: ...
+def start_save(subject: Subject, path: _Path, kind: Kind, options: SaveOptions, /) -> Job: ...
+def load_table(
+    path: _Path, options: LoadOptions, overrides: Overrides, /
+) -> tuple[Table, CheckpointInfo]: ...
+def load_embeddings(
+    path: _Path,
+    make: Callable[[list[dict[str, Any]]], Embeddings],
+    options: LoadOptions,
+    overrides: Overrides,
+    /,
+) -> CheckpointInfo: ...
+def load_into(subject: Subject, path: _Path, options: LoadOptions, /) -> CheckpointInfo: ...
+def seed_and_rates(embeddings: Embeddings, stream: int, /) -> tuple[int, list[float]]: ...
+def inspect(path: _Path, /) -> CheckpointInfo: ...
+def verify(path: _Path, progress: _OnProgress, /) -> CheckpointInfo: ...
+
+# Other formats.
+
+class HkvFiles:
+    def __init__(self, keys: _Path, values: _Path, scores: _Path, /) -> None: ...
+
+class ImportOptions:
+    def __init__(
+        self,
+        dim: int,
+        element_type: ElementType,
+        policy: Policy | None,
+        capacity: int,
+        optimizer: Sgd | Adagrad | Adam | Ftrl | None,
+        name: str,
+        progress: _OnProgress,
+    ) -> None: ...
+
+class Exported:
+    keys: int
+    reserved_keys: int
+
+class Entries:
+    def __init__(self, path: _Path, options: LoadOptions, /) -> None: ...
+    def info(self) -> CheckpointInfo: ...
+    def next_chunk(self) -> tuple[bytes, bytes, bytes, bytes] | None: ...
+
+def import_hkv(
+    files: HkvFiles, score_bytes: int, path: _Path, options: ImportOptions, /
+) -> CheckpointInfo: ...
+def import_tfra(
+    variable: _Path, slots: Sequence[_Path], steps: int, path: _Path, options: ImportOptions, /
+) -> CheckpointInfo: ...
+def import_dynamicemb(
+    folder: _Path, path: _Path, tables: Sequence[ImportOptions], /
+) -> CheckpointInfo: ...
+def export_hkv(path: _Path, files: HkvFiles, table: str, progress: _OnProgress, /) -> Exported: ...

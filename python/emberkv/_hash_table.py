@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
@@ -12,17 +13,25 @@ from numpy.typing import NDArray
 
 from emberkv import _core
 from emberkv._arrays import Arrays, is_torch, lend
-from emberkv._checks import INTEGERS, check_choice, check_integer, check_scores, name_of
+from emberkv._checkpoint import (
+    Checkpointed,
+    OnProgress,
+    Path,
+    Share,
+    find_table,
+    load_options,
+    overrides,
+)
+from emberkv._checks import DTYPES, check_choice, check_integer, check_scores, name_of
 from emberkv._core import Call
 from emberkv._device import current_stream, resolve_device
-from emberkv._options import AllocatorName, Policy, native_options
+from emberkv._options import AllocatorName, Policy, native_options, place, resolve_dtype
 
 if TYPE_CHECKING:
     import torch
 
 Array = TypeVar("Array", NDArray[Any], "torch.Tensor")
 
-_DTYPES = ("float32", "float16", "bfloat16", "float64", *INTEGERS, "bool")
 _INSERTING = (Call.insert_or_assign, Call.insert_and_evict, Call.find_or_insert)
 _PAGE_ELEMENTS = 1 << 24
 
@@ -52,7 +61,7 @@ class Statistics:
     host_bytes: int
 
 
-class HashTable:
+class HashTable(Checkpointed):
     """Maps 64-bit keys to rows of `dim` elements, and evicts cold keys once it is full.
 
     Keys are a flat array of any integers, and may repeat. Results are NumPy arrays or tensors, as
@@ -71,6 +80,8 @@ class HashTable:
         dtype: NumPy's or PyTorch's. A bfloat16 table always gives tensors.
         max_capacity: If given, the table grows to this before it evicts anything.
         allocator: GPU memory comes from PyTorch's caching allocator, or else cudaMallocAsync.
+        track_changes: Lets save_delta() tell what has changed, for 32 bytes a key.
+        hbm_budget: The most bytes of rows to keep in GPU memory. The rest are in host memory.
     """
 
     def __init__(
@@ -83,20 +94,56 @@ class HashTable:
         dtype: Any = np.float32,
         max_capacity: int | None = None,
         allocator: AllocatorName = "torch",
+        track_changes: bool = False,
+        hbm_budget: int | None = None,
     ) -> None:
-        if dtype == "bfloat16":
-            import torch
-
-            dtype = torch.bfloat16
-        elif not is_torch(dtype):
-            dtype = np.dtype(dtype)
-        check_choice("dtype", name_of(dtype), _DTYPES)
+        dtype = resolve_dtype(dtype)
         element = _core.ElementType.__members__.get(name_of(dtype), _core.ElementType.opaque)
         device = resolve_device(device)
-        options = native_options(capacity, max_capacity, dim, policy, device, allocator)
-        self._attach(_core.make_table(options, element, dtype.itemsize), options, device, dtype)
+        options = native_options(
+            capacity, max_capacity, dim, policy, device, allocator, track_changes, hbm_budget
+        )
+        self._attach(_core.make_table(options, element, dtype.itemsize), device, dtype)
 
-    def _attach(self, core: _core.Table, options: _core.Options, device: str, dtype: Any) -> None:
+    @classmethod
+    def load(
+        cls,
+        path: Path,
+        *,
+        device: str | torch.device = "cpu",
+        allocator: AllocatorName = "torch",
+        dtype: Any = None,
+        capacity: int | None = None,
+        max_capacity: int | None = None,
+        hbm_budget: int | None = None,
+        track_changes: bool | None = None,
+        share: Share | None = None,
+        keep_highest: bool = False,
+        table: str | None = None,
+        progress: OnProgress | None = None,
+    ) -> HashTable:
+        """Makes a table that goes on exactly as the saved one would have.
+
+        The arguments are the constructor's and load_from's; None keeps what was saved. `dtype` must
+        name the saved type, and only chooses between NumPy's and PyTorch's.
+        """
+        device = resolve_device(device)
+        changes = overrides(capacity, max_capacity, hbm_budget, track_changes)
+        place(changes, device, allocator)
+        options = load_options(
+            current_stream(device), False, share, keep_highest, False, table, progress
+        )
+        core, info = _core.load_table(os.fspath(path), options, changes)
+        saved = find_table(info.as_dict(), table, path)["dtype"]
+        check_choice(f"{path}: its dtype", saved, DTYPES)
+        dtype = resolve_dtype(saved if dtype is None else dtype)
+        check_choice(f"{path}: dtype", name_of(dtype), [saved])
+        loaded = cls.__new__(cls)
+        loaded._attach(core, device, dtype)
+        return loaded
+
+    def _attach(self, core: _core.Table, device: str, dtype: Any) -> None:
+        options = core.options()
         self._core = core
         self._dim = options.dim
         self._max_capacity = options.max_capacity
@@ -241,6 +288,9 @@ class HashTable:
             f"HashTable(capacity={self.capacity}, dim={self.dim}, policy={self.policy!r}, "
             f"device={self.device!r}, dtype={name_of(self.dtype)})"
         )
+
+    def _subject(self) -> _core.Subject:
+        return _core.Subject(self._core, name_of(self.dtype))
 
     def _stream(self) -> int:
         return current_stream(self.device)

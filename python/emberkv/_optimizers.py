@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass
+from typing import Any, get_args
 
 from emberkv import _core
 
@@ -74,3 +75,5 @@ class Ftrl:
 
 
 Optimizer = SGD | Adagrad | RowwiseAdagrad | Adam | AdamW | Ftrl
+
+OPTIMIZERS: dict[str, Any] = {kind.__name__.lower(): kind for kind in get_args(Optimizer)}

@@ -1,9 +1,12 @@
 """Turns the keyword arguments that tables and modules share into the C++ table's options."""
 
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from emberkv import _core
-from emberkv._checks import check_choice, check_integer
+from emberkv._arrays import is_torch
+from emberkv._checks import DTYPES, check_choice, check_integer, name_of
 from emberkv._device import caching_allocator, gpu_of
 
 Policy = Literal["lru", "lfu", "epoch_lru", "epoch_lfu", "custom", "no_eviction"]
@@ -17,18 +20,39 @@ def native_options(
     policy: Policy,
     device: str,
     allocator: AllocatorName,
+    track_changes: bool,
+    hbm_budget: int | None,
 ) -> _core.Options:
     check_choice("policy", policy, _core.Policy.__members__)
-    check_choice("allocator", allocator, ("torch", "cuda"))
     options = _core.Options()
     options.capacity = options.max_capacity = check_integer("capacity", capacity, least=1)
     if max_capacity is not None:
         options.max_capacity = check_integer("max_capacity", max_capacity, least=capacity)
     options.dim = check_integer("dim", dim, least=1)
     options.policy = _core.Policy[policy]
+    options.track_changes = bool(track_changes)
+    if hbm_budget is not None:
+        options.hbm_budget = check_integer("hbm_budget", hbm_budget)
+    place(options, device, allocator)
+    return options
+
+
+def place(options: _core.Options | _core.Overrides, device: str, allocator: AllocatorName) -> None:
+    check_choice("allocator", allocator, ("torch", "cuda"))
     options.device = _core.Device.cpu if device == "cpu" else _core.Device.cuda
     if device != "cpu":
         options.gpu = gpu_of(device)
         if allocator == "torch":
             options.allocator = caching_allocator(options.gpu)
-    return options
+
+
+def resolve_dtype(dtype: Any) -> Any:
+    """Gives NumPy's or PyTorch's."""
+    if dtype == "bfloat16":
+        import torch
+
+        dtype = torch.bfloat16
+    elif not is_torch(dtype):
+        dtype = np.dtype(dtype)
+    check_choice("dtype", name_of(dtype), DTYPES)
+    return dtype

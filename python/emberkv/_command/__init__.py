@@ -6,13 +6,19 @@ from typing import NoReturn
 
 import click
 
+from emberkv._command.describe import inspect, verify
+from emberkv._command.exporting import export
+from emberkv._command.importing import import_
 from emberkv._command.replay import replay
 
 _FAILED = 1
 _INTERRUPTED = 130  # As a shell reports SIGINT.
 
 
-@click.group(commands=[replay], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[inspect, verify, import_, export, replay],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="emberkv")
 def emberkv() -> None:
     """Works with EmberKV's checkpoints, and sizes tables from logs."""
@@ -26,7 +32,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         _fail("interrupted", _INTERRUPTED)
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
-    except (ImportError, MemoryError, OSError, ValueError) as error:
+    except OSError as error:  # Ours have the path in their message.
+        _fail(error.strerror if error.strerror and not error.filename else str(error), _FAILED)
+    except (ImportError, MemoryError, ValueError) as error:
         _fail(str(error), _FAILED)
     sys.exit(0)
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from emberkv._device import resolve_device
 from emberkv.torch import _compiled, _eager, _state
 from emberkv.torch._call import POOLING_NUMBERS, Feature
+from emberkv.torch._checkpoint import CheckpointedModule
 from emberkv.torch._config import ModuleConfig, TableConfig
 from emberkv.torch._engine import Engine
 from emberkv.torch._optimizer import EmbeddingOptimizer
@@ -22,7 +23,7 @@ def _calls() -> Any:
     return _eager
 
 
-class TablesModule(nn.Module):
+class TablesModule(CheckpointedModule, nn.Module):
     def __init__(self, configs: dict[str, TableConfig], shared: ModuleConfig) -> None:
         super().__init__()
         self._engine = Engine(configs, shared)
@@ -91,8 +92,7 @@ class TablesModule(nn.Module):
             return
         if not missing:
             _state.restore(self._engine, state)
-            for group, lr in zip(self.optimizer.param_groups, self._engine.rates, strict=True):
-                group["lr"] = lr
+            self._set_rates(self._engine.rates)
         elif state:  # Even under strict=False: a part cannot be loaded, and must not seem to be.
             error_msgs.append(f"the tables cannot be loaded without {', '.join(missing)}")
 

@@ -25,6 +25,9 @@ class TableConfig:
         dtype: Of the stored rows: float32, or float16 or bfloat16 with stochastic rounding.
         admit_after: An id gets a row once training has seen it this often.
         admission_counters: How many 2-byte counters keep those counts; 0 leaves it to the table.
+        track_changes: Lets save_delta() tell what has changed, for 32 bytes an id.
+        hbm_budget: The most bytes of rows and optimizer state to keep in GPU memory. The rest are
+            in pinned host memory.
     """
 
     capacity: int
@@ -37,10 +40,19 @@ class TableConfig:
     dtype: torch.dtype = torch.float32
     admit_after: int = 1
     admission_counters: int = 0
+    track_changes: bool = False
+    hbm_budget: int | None = None
 
     def _options(self, device: str, allocator: AllocatorName) -> _core.Options:
         return native_options(
-            self.capacity, self.max_capacity, self.dim, self.policy, device, allocator
+            self.capacity,
+            self.max_capacity,
+            self.dim,
+            self.policy,
+            device,
+            allocator,
+            self.track_changes,
+            self.hbm_budget,
         )
 
     def _element_type(self) -> _core.ElementType:

@@ -57,8 +57,7 @@ class Engine:
         device = str(shared.device)
         for number, config in enumerate(self.configs.values()):
             table = core.table(number, config._element_type())
-            options = config._options(device, shared.allocator)
-            self.tables[number]._attach(table, options, device, config.dtype)
+            self.tables[number]._attach(table, device, config.dtype)
         self.core = core
         self.shared = shared
         self.device = device

@@ -22,6 +22,13 @@ class _OneTable(TablesModule):
         self.config = TableConfig(capacity, dim, **options)
         super().__init__({"table": self.config}, ModuleConfig(**shared))
 
+    @classmethod
+    def _arguments(cls, tables: dict[str, dict[str, Any]]) -> dict[str, Any]:
+        if len(tables) > 1:
+            raise ValueError(f"the checkpoint has the tables {[*tables]}: choose one with table=")
+        [table] = tables.values()
+        return table
+
     @property
     def table(self) -> HashTable:
         """The embeddings, to read or change. A key inserted here has fresh optimizer state."""
@@ -38,6 +45,8 @@ class Embedding(_OneTable):
     `allocator`.
     """
 
+    _KIND = "Embedding"
+
     def __init__(self, capacity: int, dim: int, **options: Any) -> None:
         super().__init__(capacity, dim, options)
         self._reader = FeatureReader(0, self.config, "none", False)
@@ -51,6 +60,8 @@ class Embedding(_OneTable):
 
 class EmbeddingBag(_OneTable):
     """Like nn.EmbeddingBag, for any 64-bit ids. `options` are Embedding's, and `check_offsets`."""
+
+    _KIND = "EmbeddingBag"
 
     def __init__(
         self,
@@ -78,6 +89,9 @@ class EmbeddingBag(_OneTable):
             self._engine.torch_device, training, ids, offsets, per_sample_weights, scores
         )
         return self._embed([feature], training)[0]
+
+    def _layout(self) -> dict[str, Any]:
+        return {"mode": self._reader.mode, "include_last_offset": self._reader.include_last_offset}
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self._reader.mode!r}"
@@ -109,6 +123,8 @@ class EmbeddingBagCollection(TablesModule):
         include_last_offset: As for nn.EmbeddingBag.
         options: `device`, `seed`, `accumulate`, `check_offsets` and `allocator`.
     """
+
+    _KIND = "EmbeddingBagCollection"
 
     def __init__(
         self,
@@ -151,6 +167,18 @@ class EmbeddingBagCollection(TablesModule):
                 self._readers[name].bags(self._engine.torch_device, training, *arguments)
             )
         return dict(zip(inputs, self._embed(features, training), strict=True)) if features else {}
+
+    @classmethod
+    def _arguments(cls, tables: dict[str, dict[str, Any]]) -> dict[str, Any]:
+        return {"tables": {name: TableConfig(**table) for name, table in tables.items()}}
+
+    def _layout(self) -> dict[str, Any]:
+        names, readers = [*self._engine.configs], self._readers
+        return {
+            "features": {feature: names[reader.table] for feature, reader in readers.items()},
+            "mode": {feature: reader.mode for feature, reader in readers.items()},
+            "include_last_offset": any(reader.include_last_offset for reader in readers.values()),
+        }
 
     def extra_repr(self) -> str:
         return "\n".join(

@@ -1,0 +1,93 @@
+// Between checkpoints and other formats.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <filesystem>
+
+#include "emberkv/peers.h"
+#include "python/binding/binding.h"
+#include "src/checkpoint/section_reader.h"
+
+namespace emberkv::python {
+namespace {
+
+using detail::checkpoint::SectionReader;
+using Path = std::filesystem::path;
+using namespace nb::literals;  // NOLINT(google-build-using-namespace)
+
+/// The bytes of the next chunk's keys, scores, rows and state, or None at the end.
+nb::object next_chunk(SectionReader& reader) {
+  const auto chunk = [&] {
+    const nb::gil_scoped_release released;
+    return reader.next();
+  }();
+  if (!chunk) return nb::none();
+  const auto& table = reader.table();
+  const auto bytes = [&](const void* array, std::size_t width) {
+    return nb::bytes(array, chunk->size * width);
+  };
+  return nb::make_tuple(bytes(chunk->keys, sizeof(Key)), bytes(chunk->scores, sizeof(Score)),
+                        bytes(chunk->rows, table.settings.options.dim * table.dtype.element.bytes),
+                        bytes(chunk->state, table.state_dim * sizeof(float)));
+}
+
+void bind_imports(nb::module_& module) {
+  nb::class_<ImportOptions>(module, "ImportOptions")
+      .def(nb::init<std::size_t, ElementType, std::optional<Policy>, std::size_t,
+                    std::optional<Optimizer>, std::string, OnProgress>(),
+           "dim"_a, "element_type"_a, "policy"_a.none(), "capacity"_a, "optimizer"_a.none(),
+           "name"_a, "progress"_a);
+  module.def(
+      "import_hkv",
+      [](const HkvFiles& files, std::size_t score_bytes, const Path& path,
+         const ImportOptions& options) { return import_hkv(files, path, options, score_bytes); },
+      WithoutGil());
+  module.def(
+      "import_tfra",
+      [](const Path& variable, const std::vector<Path>& slots, std::uint64_t steps,
+         const Path& path, const ImportOptions& options) {
+        return import_tfra({variable, {slots.begin(), slots.end()}, steps}, path, options);
+      },
+      WithoutGil());
+  module.def(
+      "import_dynamicemb",
+      [](const Path& folder, const Path& path, const std::vector<ImportOptions>& tables) {
+        return import_dynamicemb(folder, path, tables);
+      },
+      WithoutGil());
+}
+
+void bind_exports(nb::module_& module) {
+  nb::class_<Exported>(module, "Exported")
+      .def_ro("keys", &Exported::keys)
+      .def_ro("reserved_keys", &Exported::reserved_keys);
+  module.def(
+      "export_hkv",
+      [](const Path& path, const HkvFiles& files, const std::string& table,
+         const OnProgress& progress) { return export_hkv(path, files, {table, progress}); },
+      WithoutGil());
+
+  nb::class_<SectionReader>(module, "Entries")
+      .def(
+          "__init__",
+          [](SectionReader* reader, const Path& path, const LoadOptions& options) {
+            new (reader) SectionReader({path}, options);
+          },
+          WithoutGil())
+      .def("info", [](const SectionReader& reader) { return info_of(reader.manifest()); })
+      .def("next_chunk", next_chunk);
+}
+
+}  // namespace
+
+void bind_conversions(nb::module_& module) {
+  nb::class_<HkvFiles>(module, "HkvFiles").def(nb::init<Path, Path, Path>());
+  bind_imports(module);
+  bind_exports(module);
+}
+
+}  // namespace emberkv::python

@@ -1,0 +1,118 @@
+import pytest
+import torch
+from support import DIM, assert_equal, make_bag, make_embedding, random_bags, rows_of, train
+
+import emberkv
+from emberkv.torch import Bags, Embedding, EmbeddingBag, EmbeddingBagCollection, TableConfig
+
+OPTIMIZERS = [
+    emberkv.SGD(0.1, weight_decay=0.01),
+    emberkv.Adagrad(0.1, initial_accumulator=0.1),
+    emberkv.RowwiseAdagrad(0.1),
+    emberkv.Adam(0.1, betas=(0.8, 0.99)),
+    emberkv.AdamW(0.1),
+    emberkv.Ftrl(0.1, beta=0.1, l1=0.001),
+]
+
+
+def batches(device, count=4):
+    return [random_bags(device) for _ in range(count)]
+
+
+def make_collection(device, names=("user", "item")):
+    configs = {
+        "user": TableConfig(20, 4, initializer=emberkv.TruncatedNormal(std=0.1), policy="lfu"),
+        "item": TableConfig(30, 4, optimizer=emberkv.Adam(), dtype=torch.bfloat16),
+    }
+    return EmbeddingBagCollection(
+        {name: configs[name] for name in names},
+        {"who": "user", "seen": "item", "bought": "item"},
+        mode={"who": "sum", "seen": "mean", "bought": "sum"},
+        include_last_offset=True,
+        device=device,
+    )
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=repr)
+def test_training_goes_on_as_if_it_had_never_stopped(device, optimizer, tmp_path):
+    options = {"optimizer": optimizer, "initializer": emberkv.Normal(std=0.3), "admit_after": 2}
+    bag = EmbeddingBag(20, DIM, mode="sum", admission_counters=4096, device=device, **options)
+    train(bag, batches(device))
+    bag.optimizer.param_groups[0]["lr"] = 0.1 / 3
+    bag.save(tmp_path)
+
+    existing = EmbeddingBag(20, DIM, mode="sum", admission_counters=4096, device=device, **options)
+    existing.load_from(tmp_path)
+    later = batches(device)
+    train(bag, later)
+    for other in (existing, EmbeddingBag.load(tmp_path, device=device)):
+        assert other.config == bag.config
+        train(other, later)
+        assert_equal(other.state_dict(), bag.state_dict())
+
+
+def test_a_collection_comes_back_with_its_features(device, tmp_path):
+    def step(module):
+        outputs = module({name: Bags(ids, offsets) for name in ("who", "seen", "bought")})
+        sum(output.square().sum() for output in outputs.values()).backward()
+        return outputs
+
+    ids, offsets = torch.arange(9, device=device), torch.tensor([0, 4, 9], device=device)
+    collection = make_collection(device)
+    step(collection)
+    collection.save_in_background(tmp_path).wait()
+    loaded = EmbeddingBagCollection.load(tmp_path, device=device)
+    assert repr(loaded) == repr(collection)
+    assert_equal(step(loaded), step(collection))
+    assert_equal(loaded.state_dict(), collection.state_dict())
+
+    with pytest.raises(
+        emberkv.CheckpointError, match=r"\['user', 'item'\], not \['item', 'user'\]"
+    ):
+        make_collection(device, ("item", "user")).load_from(tmp_path)
+
+
+def test_one_table_of_several_loads_alone(tmp_path):
+    make_collection("cpu").save(tmp_path)
+    with pytest.raises(ValueError, match="choose one with table="):
+        Embedding.load(tmp_path)
+    with pytest.raises(TypeError, match="give mode="):
+        EmbeddingBag.load(tmp_path, table="item")
+    assert EmbeddingBag.load(tmp_path, table="item", mode="sum").table.dtype == torch.bfloat16
+    assert emberkv.HashTable.load(tmp_path, table="user").capacity == 20
+
+
+def test_another_optimizer_must_start_afresh(device, tmp_path):
+    bag = make_bag(device, optimizer=emberkv.Adam(0.1))
+    train(bag, batches(device))
+    bag.save(tmp_path)
+    adagrad = emberkv.Adagrad(0.5)
+    with pytest.raises(emberkv.CheckpointError, match="optimizer adam"):
+        EmbeddingBag.load(tmp_path, optimizer=adagrad)
+    loaded = EmbeddingBag.load(tmp_path, optimizer=adagrad, optimizer_state=False, device=device)
+    assert_equal(rows_of(loaded), rows_of(bag))
+    assert loaded.optimizer.param_groups[0]["lr"] == 0.5
+
+
+def test_a_serving_table_follows_a_modules_deltas(device, tmp_path):
+    bag = make_bag(device, optimizer=emberkv.Adagrad(0.1), track_changes=True)
+    bag.save(tmp_path / "full")
+    replica = emberkv.HashTable.load(tmp_path / "full", device=device, dtype=torch.float32)
+    for number in range(2):
+        train(bag, batches(device))
+        bag.save_delta(tmp_path / str(number))
+        replica.load_from(tmp_path / str(number))
+        assert_equal(replica.export(), bag.table.export())
+
+
+def test_a_late_cancellation_leaves_the_module_wholly_loaded(tmp_path):
+    def cancel_at_the_end(done, total):
+        if done == total:
+            raise KeyboardInterrupt
+
+    saved, module = make_embedding("cpu", optimizer=emberkv.SGD(0.3)), make_embedding("cpu")
+    train(saved, [(torch.arange(5),)])
+    saved.save(tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        module.load_from(tmp_path, progress=cancel_at_the_end)
+    assert_equal(module.state_dict(), saved.state_dict())
