@@ -46,6 +46,21 @@ TEST_P(RandomCalls, GiveTheSameResultsWithAndWithoutThePromiseOfDistinctKeys) {
   EXPECT_EQ(run_random_calls(script), promised);
 }
 
+TEST_P(RandomCalls, GiveTheSameResultsWhereverTheRowsLive) {
+  for (const Policy policy : {Policy::kLru, Policy::kLfu, Policy::kCustom, Policy::kNoEviction}) {
+    Script script = script_for(device(), policy, policy == Policy::kLru ? kLarge : 40, 150);
+    script.options.max_capacity = std::max<std::size_t>(script.options.capacity, 300);
+    const auto in_one_tier = run_random_calls(script);
+    const std::size_t row_bytes = script.options.dim * sizeof(std::int32_t);
+    for (const std::size_t rows :
+         {std::size_t{0}, std::size_t{1}, script.options.max_capacity / 3}) {
+      if (policy == Policy::kLru && rows < 2) continue;  // The small tables cover these.
+      script.options.hbm_budget = rows * row_bytes;
+      EXPECT_EQ(run_random_calls(script), in_one_tier) << rows << " rows in HBM";
+    }
+  }
+}
+
 TEST(RandomCallsOnCpu, GiveTheSameResultsOnAnyNumberOfThreads) {
   Script script = script_for(Device::kCpu, Policy::kCustom, 20011, 50);
   script.options.threads = 1;
@@ -69,6 +84,7 @@ TEST_F(RandomCallsOnGpu, GiveTheSameResultsWhenEachIsCapturedInAGraph) {
   for (const Policy policy : kPolicies) {
     Script script = script_for(Device::kGpu, policy, policy == Policy::kLru ? kLarge : 200, 200);
     const auto direct = run_random_calls(script);
+    if (policy == Policy::kLfu) script.options.hbm_budget = 300;
     script.through_graphs = true;
     EXPECT_EQ(run_random_calls(script), direct);
   }

@@ -83,6 +83,18 @@ struct Context {
   Workspace workspace;
 };
 
+/// One of the two places where a table keeps rows. With no row in host memory, all but the HBM
+/// tier's capacity stays 0.
+struct TierStatistics {
+  std::size_t capacity = 0;  ///< In rows.
+
+  /// The hits whose row was here, but for those of contains and of a find without rows.
+  std::uint64_t hits = 0;
+
+  /// Of rows that came from the other tier to stay, by their use or by a prefetch.
+  std::uint64_t bytes_moved_in = 0;
+};
+
 /// Counts since the table was made.
 struct Statistics {
   std::size_t size = 0;
@@ -102,6 +114,9 @@ struct Statistics {
   std::size_t device_bytes = 0;
   std::size_t pinned_bytes = 0;
   std::size_t host_bytes = 0;
+
+  TierStatistics hbm_tier = {};
+  TierStatistics host_tier = {};
 };
 
 }  // namespace emberkv

@@ -25,6 +25,7 @@ class EmbeddingCore {
                        Stream stream) = 0;
   virtual void backward(const std::vector<Feature>& features, const Gradients& gradients, Tape tape,
                         Stream stream) = 0;
+  virtual void prefetch(const std::vector<Feature>& features, Stream stream) = 0;
   virtual void step(const float* scale, Stream stream) = 0;
   virtual void drop_gradients(Stream stream) = 0;
   virtual void set_lr(std::size_t table, float lr, Stream stream) = 0;

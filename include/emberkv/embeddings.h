@@ -46,6 +46,12 @@ class Embeddings {
     core_->backward(features, gradients, tape, stream);
   }
 
+  /// HashTable::prefetch for the features of a coming forward or lookup, which is known by the
+  /// pointer to its first ids. It reads only the features' tables and ids.
+  void prefetch(const std::vector<Feature>& features, Stream stream = nullptr) {
+    core_->prefetch(features, stream);
+  }
+
   /// Under EmbeddingOptions::accumulate: makes one update from all that backward() has kept, and
   /// forgets it. `scale` is optional and on the device; it multiplies the gradients, and if it is
   /// not finite they are dropped. A graph must capture the backwards together with their step.

@@ -159,6 +159,15 @@ class HashTable {
   /// Removes every key and pin. The capacity, clock, epoch and statistics stay.
   void clear(Stream stream = nullptr) { core_->clear(stream); }
 
+  // Tiers. These matter only under an Options::hbm_budget that leaves rows in host memory.
+
+  /// Starts to bring these keys' rows into HBM, in place of cold ones. Give it a stream of its own:
+  /// its copies then overlap later calls, which cannot see them. The rows change places at the
+  /// start of the next prefetch, which may be empty, or of the first call on a batch that has the
+  /// same `keys` pointer or the same stream. A row that a call has touched by then stays where it
+  /// is.
+  void prefetch(const Batch& batch, Stream stream = nullptr) { core_->prefetch(batch, stream); }
+
   // Scanning.
 
   /// Copies out the matching keys of one page, by row number; `out` needs room for page.size.

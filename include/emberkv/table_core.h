@@ -86,6 +86,7 @@ class TableCore {
   virtual void evict(std::size_t n, const Entries<void>& out, Stream stream) = 0;
   virtual void clear(Stream stream) = 0;
 
+  virtual void prefetch(const Batch& batch, Stream stream) = 0;
   virtual void reserve(std::size_t capacity, Stream stream) = 0;
   virtual void set_epoch(std::uint32_t epoch, Stream stream) = 0;
 

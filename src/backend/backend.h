@@ -13,6 +13,7 @@
 //                                      Each of crew.size members runs it, with its own crew.rank;
 //                                      crew.sum(x) gives each of them the total of their numbers.
 //   sort(keys, positions, n, stability, temporary)
+//                                      The keys have 32 or 64 bits.
 //   sort_ranks(from, to, n, temporary) A stable sort of pairs whose keys are all below n.
 //   scan(flags, sums, n, temporary)    Inclusive sums.
 //   select(flags, indices, count, n, temporary)
@@ -36,20 +37,30 @@
 //   finish(body)                       Runs body() once, as the program's last step.
 #pragma once
 
+#include <type_traits>
+
 #include "emberkv/options.h"
 #include "src/backend/portable.h"
 
 namespace emberkv::detail {
 
+/// How the row mover should spread its jobs over a GPU.
+enum class Pace : uint8_t {
+  kFull,
+  kOverPcie,  ///< Few at a time and in order, so that neighbouring host addresses come together.
+  kAside,     ///< The same on a few multiprocessors, which leaves the rest to other streams.
+};
+
 /// How many items a pass has. If only the device knows, `expected` just sizes the launch.
 struct Extent {
-  EMBERKV_SHARED Extent(size_t expected, const uint32_t* actual = nullptr)
-      : expected(expected), actual(actual) {}
+  EMBERKV_SHARED Extent(size_t expected, const uint32_t* actual = nullptr, Pace pace = Pace::kFull)
+      : expected(expected), actual(actual), pace(pace) {}
 
   EMBERKV_SHARED size_t get() const { return actual != nullptr ? *actual : expected; }
 
   size_t expected;
   const uint32_t* actual;
+  Pace pace;
 };
 
 /// Counters for the items of a pass that passed a test and those that failed. Either may be null.
@@ -91,6 +102,11 @@ struct Launch {
   Stream stream;
   ThreadPool* threads;
 };
+
+template <class Body, class = void>
+inline constexpr bool kPrefetches = false;
+template <class Body>
+inline constexpr bool kPrefetches<Body, std::void_t<decltype(&Body::prefetch)>> = true;
 
 /// A body for for_each that sets every element of an array to one value.
 template <class T>

@@ -133,6 +133,12 @@ Span checked_span(Checks& checks, StepKind kind, const Feature& feature, Matrix<
   span.table = static_cast<uint32_t>(feature.table);
   span.shape = learner.shape;
   span.size = static_cast<uint32_t>(feature.size);
+  if (kind == StepKind::kPrefetch) {
+    checks.array("ids", feature.ids, feature.size, Role::kInput, Need::kRequired);
+    span.ids = feature.ids;
+    return span;
+  }
+
   span.lines = static_cast<uint32_t>(feature.output_rows());
   span.pooling = feature.pooling;
   span.values = const_cast<float*>(matrix.values);  // Gradients are only read.

@@ -5,6 +5,7 @@
 //   forward    read_features -> group_by_leader -> upsert_ids -> gather
 //   backward                    the forward's runs            -> update_rows, or into the Backlog
 //   step       read_features -> group_by_leader               -> update_rows
+//   prefetch   read_features -> PlanTableMoves                -> the Prefetcher
 #pragma once
 
 #include <array>
@@ -17,6 +18,7 @@
 #include "src/embedding/read_features.h"
 #include "src/embedding/step_scratch.h"
 #include "src/embedding/update.h"
+#include "src/table/prefetcher.h"
 
 namespace emberkv::detail {
 
@@ -30,10 +32,15 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
  public:
   FusedEmbeddings(TableCores cores, const std::vector<EmbeddingTable>& tables,
                   const EmbeddingOptions& options)
-      : Base(std::move(cores), tables, options), backlog_(tables_[0].memory()) {}
+      : Base(std::move(cores), tables, options),
+        backlog_(tables_[0].memory()),
+        prefetcher_(tables_[0].memory(), kForEmbeddings) {}
 
   ~FusedEmbeddings() override {
-    tables_[0].when_idle([&](Stream stream) { backlog_.release(stream); });
+    tables_[0].when_idle([&](Stream stream) {
+      backlog_.release(stream);
+      prefetcher_.release(stream);
+    });
   }
 
   void lookup(const std::vector<Feature>& features, const Outputs& outputs,
@@ -41,11 +48,12 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     Turns turns(tables_, "lookup", stream);
     line_up(turns, StepKind::kLookup, features, outputs);
     if (features.empty()) return;
-    const Step step = take_scratch(turns, StepKind::kLookup, {}).upsert;
-    read_features(turns.queue(), lineup_, step);
+    const StepScratch scratch = take_scratch(turns, StepKind::kLookup, {});
+    commit_prefetch_of(turns, features, stream);
+    read_features(turns.queue(), lineup_, scratch.upsert);
     check_on_device(turns);
-    find_ids(turns.queue(), lineup_, step);
-    gather_outputs(turns, step);
+    find_ids(turns.queue(), lineup_, scratch.upsert);
+    gather_outputs(turns, scratch);
   }
 
   void forward(const std::vector<Feature>& features, const Outputs& outputs, Tape tape,
@@ -60,6 +68,7 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
 
     const StepScratch scratch = take_scratch(turns, StepKind::kForward, tape);
     const Upsert& upsert = scratch.upsert;
+    commit_prefetch_of(turns, features, stream);
     read_features(turns.queue(), lineup_, upsert, scratch.search);
     check_on_device(turns);
     group_ids(turns, scratch);
@@ -69,8 +78,35 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
       table.grow_to_fit(turns.first(), slice.size, IsNewId{upsert, slice.first}, upsert.counter);
       work = std::max(work, team_work(slice.size, table.capacity(turns.first())));
     }
-    upsert_ids(turns.queue(), upsert, work, widest_dim());
-    gather_outputs(turns, upsert);
+    const auto order = host_order(turns, scratch, TableAt{upsert.learners, upsert.tables});
+    upsert_ids(order, upsert, work, widest_dim());
+    if (order.list.jobs != nullptr) {
+      turns.queue().run_teams(upsert.spans.slice_count, lineup_.longest_slice(),
+                              RebalanceTable{upsert, scratch.rebalance});
+      order.transfer(upsert.size, tiered_tables(turns).strides, scratch.rebalance);
+    }
+    gather_outputs(turns, scratch);
+  }
+
+  void prefetch(const std::vector<Feature>& features, Stream stream) override {
+    Turns turns(tables_, "prefetch", stream);
+    line_up(turns, StepKind::kPrefetch, features, Outputs());
+    turns.at_most("the number of ids", lineup_.size(), "half of kMaxBatch", kMaxBatch / 2);
+    turns.outside_capture(turns.first(), "a prefetch, which outlasts its call");
+    prefetcher_.commit(turns.first());
+    if (lineup_.size() == 0) return;
+
+    for (const Slice& slice : lineup_.slices()) {
+      tables_[slice.table].reserve_spares(turns.first(), kForEmbeddings, slice.size);
+    }
+    const Moves& moves =
+        prefetcher_.prepare(turns.first(), lineup_.size(), tiered_tables(turns).strides);
+    const StepScratch scratch = take_scratch(turns, StepKind::kPrefetch, {});
+    read_features(turns.queue(), lineup_, scratch.upsert);
+    turns.queue().run_teams(lineup_.slices().size(), lineup_.longest_slice(),
+                            PlanTableMoves{scratch.upsert, scratch.rebalance.wanting, moves});
+    for (size_t t = 0; t < tables_.size(); ++t) tables_[t].leave_room_aside(turns.first());
+    prefetcher_.start(turns, stream, first_ids(features));
   }
 
   void backward(const std::vector<Feature>& features, const Gradients& gradients, Tape tape,
@@ -118,7 +154,8 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     if (options_.check_offsets) {
       turns.outside_capture(turns.first(), "options.check_offsets, which waits");
     }
-    if (matrices.size() != features.size()) {
+    const bool prefetches = kind == StepKind::kPrefetch;
+    if (!prefetches && matrices.size() != features.size()) {
       turns.fail("there are " + std::to_string(features.size()) + " features, but " +
                  std::to_string(matrices.size()) + " matrices");
     }
@@ -130,8 +167,11 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
       std::snprintf(name.data(), name.size(), "%s, features[%zu]", turns.call(), f);
       Checks checks = turns.renamed(name.data());
       const Learner& learner = this->learner(checks, features[f].table);
-      lineup_.add(checked_span(checks, kind, features[f], {matrices[f].values, matrices[f].stride},
-                               learner, tables_[features[f].table].options().policy));
+      auto& table = tables_[features[f].table];
+      const auto [values, stride] = prefetches ? Matrix<Float>() : matrices[f];
+      const Span span = checked_span(checks, kind, features[f], {values, stride}, learner,
+                                     table.options().policy);
+      if (!prefetches || table.storage(turns.first()).most_moves() > 0) lineup_.add(span);
       checks.buffers(tables_[0].backend());
       check_totals(turns, ids += features[f].size, lines += features[f].output_rows());
     }
@@ -194,10 +234,13 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
 
   StepScratch take_scratch(const Turns& turns, StepKind kind, Tape tape) {
     const size_t n = lineup_.size();
-    const size_t temporary =
-        sorts(kind) ? std::max(Queue::sort_ranks_bytes(n), Queue::select_bytes(n)) : 0;
+    const TieredTables tiered = tiered_tables(turns);
+    size_t temporary = tiered.possible ? Queue::temporary_bytes(whole_hands(n)) : 0;
+    if (sorts(kind)) {
+      temporary = std::max({temporary, Queue::sort_ranks_bytes(n), Queue::select_bytes(n)});
+    }
     const auto lay_out = [&](Arena& arena) {
-      return StepScratch::lay_out(arena, lineup_, kind, tape, widest_dim(), temporary);
+      return StepScratch::lay_out(arena, lineup_, kind, tape, widest_dim(), tiered, temporary);
     };
     Arena arena(tables_[0].borrow_scratch(turns.first(), measure(lay_out)));
     StepScratch scratch = lay_out(arena);
@@ -215,7 +258,13 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
                     scratch.temporary);
   }
 
-  void gather_outputs(const Turns& turns, const Step& step) const {
+  void gather_outputs(const Turns& turns, const StepScratch& scratch) const {
+    const Upsert& step = scratch.upsert;
+    if (const TieredTables tiered = tiered_tables(turns); tiered.present) {
+      host_order(turns, scratch, TableAt{step.learners, step.tables})
+          .transfer(step.size, tiered.rows,
+                    StageRow{step, scratch.staging, StageRow::pitch_for(tiered.rows)}, {true});
+    }
     for (const Stretch& stretch : lineup_.stretches()) {
       gather(turns.queue(), step, stretch, like(stretch));
     }
@@ -225,8 +274,8 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     const Step& step = scratch.upsert;
     turns.queue().for_each(std::max(step.size, step.spans.slice_count), BeginUpdate{step, scale});
     for (const Stretch& stretch : lineup_.stretches()) {
-      update_rows(turns.queue(), step, stretch, like(stretch), scratch.blocks,
-                  lineup_.longest_slice());
+      update_rows(host_order(turns, scratch, TableOfUpdate{step.learners}), step, stretch,
+                  like(stretch), scratch.blocks, lineup_.longest_slice());
     }
   }
 
@@ -254,10 +303,40 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     backlog_.clear();
   }
 
+  // Tiers.
+
+  TieredTables tiered_tables(const Turns& turns) const {
+    TieredTables tiered;
+    for (const Slice& slice : lineup_.slices()) {
+      auto& table = tables_[slice.table];
+      const Storage& storage = table.storage(turns.first());
+      if (storage.may_have_tiers()) tiered.add(table.layout(), storage.has_tiers());
+    }
+    return tiered;
+  }
+
+  template <class TableOf>
+  HostOrder<Queue, TableOf> host_order(const Turns& turns, const StepScratch& scratch,
+                                       const TableOf& table_of) const {
+    return {turns.queue(), tiered_tables(turns).present ? scratch.jobs : JobList(),
+            scratch.temporary, table_of};
+  }
+
+  static const Key* first_ids(const std::vector<Feature>& features) {
+    const auto first = std::find_if(features.begin(), features.end(),
+                                    [](const Feature& feature) { return feature.size > 0; });
+    return first != features.end() ? first->ids : nullptr;
+  }
+
+  void commit_prefetch_of(const Turns& turns, const std::vector<Feature>& features, Stream stream) {
+    if (prefetcher_.awaits(first_ids(features), stream)) prefetcher_.commit(turns.first());
+  }
+
   // Guarded by the tables' turns.
   Lineup lineup_;
   Backlog backlog_;
   uint64_t backlog_capture_ = 0;
+  Prefetcher<Backend> prefetcher_;
 };
 
 }  // namespace emberkv::detail

@@ -19,12 +19,19 @@ struct CountHits : Step {
   template <class Team>
   EMBERKV_SHARED void operator()(Team& team, size_t job) const {
     const Slice slice = spans.slices[job];
-    const uint64_t hits = team.sum(slice.size, [&](size_t i) -> uint64_t {
-      return addresses[slice.first + i] != nullptr ? 1 : 0;
+    State& state = *learners[slice.table].state;
+    const bool has_tiers = state.rows.sites != nullptr;
+    // Those in the host tier count in the high half too.
+    const uint64_t both = team.sum(slice.size, [&](size_t i) -> uint64_t {
+      const std::byte* address = addresses[slice.first + i];
+      if (address == nullptr) return 0;
+      return has_tiers && state.rows.in_host_tier(address) ? (uint64_t{1} << 32) + 1 : 1;
     });
     team.finish([&] {
-      Counters& counters = learners[slice.table].state->counters;
+      Counters& counters = state.counters;
+      const auto hits = static_cast<uint32_t>(both);
       Tally{&counters.hits, &counters.misses}.add(hits, slice.size);
+      if (has_tiers) Tally{&counters.host_hits, &counters.hbm_hits}.add(both >> 32, hits);
     });
   }
 };
@@ -132,12 +139,24 @@ struct StartRow : Upsert {
   }
 };
 
+/// For a HostOrder whose items are positions.
+struct TableAt {
+  template <class Job>
+  EMBERKV_SHARED const Rows& operator()(size_t position, const Job& /*job*/) const {
+    return learners[tables[position]].state->rows;
+  }
+
+  const Learner* learners;
+  const uint32_t* tables;
+};
+
 /// `work` is the largest team_work of any table.
 template <class Queue>
-void upsert_ids(const Queue& queue, const Upsert& upsert, size_t work, uint32_t widest_dim) {
-  queue.for_each(upsert.size, UseResidentId{upsert});
-  queue.run_teams(upsert.spans.slice_count, work, SettleTable{upsert});
-  queue.work_on_rows(upsert.size, widest_dim, StartRow{upsert}, StartRow{upsert});
+void upsert_ids(const HostOrder<Queue, TableAt>& order, const Upsert& upsert, size_t work,
+                uint32_t widest_dim) {
+  order.queue.for_each(upsert.size, UseResidentId{upsert});
+  order.queue.run_teams(upsert.spans.slice_count, work, SettleTable{upsert});
+  order.work_on(upsert.size, widest_dim, StartRow{upsert}, StartRow{upsert});
 }
 
 }  // namespace emberkv::detail

@@ -35,7 +35,7 @@ using Fault = uint32_t;
 inline constexpr Fault kNoFault = 0;
 inline constexpr Fault kWrongTape = ~Fault{0};
 
-enum class StepKind { kLookup, kForward, kBackward, kDeferredUpdate };
+enum class StepKind { kLookup, kForward, kBackward, kDeferredUpdate, kPrefetch };
 
 struct Step {
   /// Takes the arrays that every call needs.

@@ -3,7 +3,8 @@
 
 #include <algorithm>
 
-#include "src/embedding/place_ids.h"
+#include "src/embedding/tiers.h"
+#include "src/embedding/update.h"
 
 namespace emberkv::detail {
 
@@ -14,17 +15,20 @@ inline bool sorts(StepKind kind) {
 struct StepScratch {
   /// The record goes on the tape if there is one.
   static StepScratch lay_out(Arena& arena, const Lineup& lineup, StepKind kind, Tape tape,
-                             size_t widest_dim, size_t temporary_bytes) {
+                             size_t widest_dim, const TieredTables& tiered,
+                             size_t temporary_bytes) {
     const size_t n = lineup.size();
     StepScratch scratch{{Step(arena, lineup)}};
     Upsert& upsert = scratch.upsert;
     Arena on_tape(static_cast<std::byte*>(tape.memory));
     upsert.record = Record(tape.memory != nullptr ? on_tape : arena, n);
     if (kind != StepKind::kBackward) upsert.tables = arena.take<uint32_t>(n);
-    if (sorts(kind)) {
-      scratch.search = LeaderSearch(upsert.record.runs, arena);
-      scratch.temporary = {arena.take<std::byte>(temporary_bytes), temporary_bytes};
+    if (kind == StepKind::kPrefetch) {
+      scratch.rebalance.wanting = arena.take<RowNumber>(n);
+      return scratch;
     }
+    if (sorts(kind)) scratch.search = LeaderSearch(upsert.record.runs, arena);
+    scratch.temporary = {arena.take<std::byte>(temporary_bytes), temporary_bytes};
     if (kind == StepKind::kForward) {
       upsert.scores = arena.take<Score>(n);
       upsert.groups.leaders = scratch.search.leaders;
@@ -32,13 +36,18 @@ struct StepScratch {
       upsert.rows = arena.take<RowNumber>(n);
       upsert.outcomes = arena.take<Outcome>(n);
       upsert.admission = AdmissionScratch(arena, n);
+      if (tiered.possible) scratch.rebalance = RebalanceScratch(arena, n);
     }
     if (kind == StepKind::kLookup || kind == StepKind::kForward) {
       upsert.addresses = arena.take<const std::byte*>(n);
+      scratch.staging = arena.take<std::byte>(n * StageRow::pitch_for(tiered.rows));
     } else {
       upsert.terms = arena.take<Term>(n);
       scratch.blocks = arena.take<std::byte>(SumTree::bytes(n, widest_dim * sizeof(float)));
     }
+    constexpr size_t kJobBytes =
+        std::max({sizeof(Transfer), sizeof(StartRow::Job), sizeof(PlanUpdate::Job)});
+    if (tiered.possible) scratch.jobs = JobList(arena, whole_hands(n), kJobBytes);
     return scratch;
   }
 
@@ -46,6 +55,11 @@ struct StepScratch {
   LeaderSearch search = {};
   Temporary temporary = {};
   std::byte* blocks = nullptr;
+
+  // For tables with two tiers.
+  JobList jobs = {};
+  RebalanceScratch rebalance = {};
+  std::byte* staging = nullptr;
 };
 
 }  // namespace emberkv::detail

@@ -33,6 +33,11 @@ class TrainedTables {
         others_.turns[t].emplace(tables[t], stream, Access::kWrite);
     }
 
+    void leave() noexcept {
+      first_.leave();
+      for (size_t t = 1; t < others_.turns.size(); ++t) others_.turns[t]->leave();
+    }
+
     const Turn& first() const { return first_; }
     const typename Backend::Queue& queue() const { return first_.queue(); }
 
@@ -115,11 +120,9 @@ class TrainedTables {
       sketch.words = arena.take<uint32_t>(blocks * kBlockCounters / 2);
       if (table.options.track_changes) sketch.baseline = arena.take<uint64_t>(blocks);
     };
-    Buffer((*this)[t].memory(), measure(lay_out), turns.first().stream(), "admission counts")
+    allocate_laid_out((*this)[t].memory(), lay_out, turns.first().stream(), "admission counts")
         .swap(sketches_[t]);
-    Arena arena(sketches_[t].data());
-    lay_out(arena);
-    fill(turns.queue(), sketch.words, arena.used() / sizeof(uint32_t), 0U);
+    fill(turns.queue(), sketch.words, sketches_[t].size() / sizeof(uint32_t), 0U);
     return sketch;
   }
 

@@ -4,11 +4,16 @@
 #include <cmath>
 
 #include "src/embedding/step.h"
+#include "src/rows/host_order.h"
 
 namespace emberkv::detail {
 
 /// See PlanUpdate.
 inline constexpr uint32_t kHands = 32;
+
+EMBERKV_SHARED inline uint32_t whole_hands(size_t runs) {
+  return static_cast<uint32_t>(divide_up(runs, kHands) * kHands);
+}
 
 /// Decides whether the step counts, begins it for each table, and aims each Term at its gradient.
 struct BeginUpdate : Step {
@@ -17,9 +22,7 @@ struct BeginUpdate : Step {
     const bool live = *record.seal == fingerprint && fabsf(factor) < INFINITY;
     if (i == 0) {
       check_seal();
-      *live_items = live && size > 0
-                        ? static_cast<uint32_t>(divide_up(*record.runs.count, kHands) * kHands)
-                        : 0;
+      *live_items = live && size > 0 ? whole_hands(*record.runs.count) : 0;
     }
     if (!live) return;
     if (i < spans.slice_count) {
@@ -93,6 +96,14 @@ struct PlanUpdate : Step {
   uint32_t shape;
 };
 
+struct TableOfUpdate {
+  EMBERKV_SHARED const Rows& operator()(size_t /*item*/, const PlanUpdate::Job& job) const {
+    return learners[job.first_term.table].state->rows;
+  }
+
+  const Learner* learners;
+};
+
 template <class Format>
 struct UpdateRow {
   using Job = PlanUpdate::Job;
@@ -160,18 +171,19 @@ struct UpdateRow {
 
 /// `like` is a table of the stretch's shape, and `blocks` has room for a SumTree of its gradients.
 template <class Queue>
-void update_rows(const Queue& queue, const Step& step, const Stretch& stretch, const Learner& like,
-                 std::byte* blocks, size_t longest_run) {
+void update_rows(const HostOrder<Queue, TableOfUpdate>& order, const Step& step,
+                 const Stretch& stretch, const Learner& like, std::byte* blocks,
+                 size_t longest_run) {
   with_format(like.element_type, stretch.aligned && like.dim % kWide == 0, [&](auto format) {
     using Format = decltype(format);
     const GradientLeaves<Format::kWidth> leaves{step.terms, step.learners, step.live_items,
                                                 stretch.shape};
     const SumTree tree(step.size, step.record.runs.leaders, blocks, like.dim * sizeof(float));
     const UpdateRow<Format> task{
-        prepare_sums(queue, leaves, tree, longest_run), like.dim / Format::kWidth,
+        prepare_sums(order.queue, leaves, tree, longest_run), like.dim / Format::kWidth,
         RowLayout(like.dim * sizeof(typename Format::Element), 0).state_offset};
-    queue.work_on_rows(Extent(step.size, step.live_items), task.pieces,
-                       PlanUpdate{step, stretch.shape}, task);
+    order.work_on(Extent(whole_hands(step.size), step.live_items), task.pieces,
+                  PlanUpdate{step, stretch.shape}, task);
   });
 }
 

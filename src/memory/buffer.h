@@ -37,4 +37,14 @@ class Buffer {
   Stream stream_ = nullptr;
 };
 
+/// One buffer for all the arrays that lay_out(arena) takes.
+template <class LayOut>
+Buffer allocate_laid_out(const MemorySource& source, const LayOut& lay_out, Stream stream,
+                         const char* purpose) {
+  Buffer buffer(source, measure(lay_out), stream, purpose);
+  Arena arena(buffer.data());
+  lay_out(arena);
+  return buffer;
+}
+
 }  // namespace emberkv::detail

@@ -5,5 +5,8 @@ package(default_visibility = ["//src/table:__pkg__"])
 cc_library(
     name = "rows",
     hdrs = glob(["*.h"]),
-    deps = ["//src/backend"],
+    deps = [
+        "//src/backend",
+        "//src/memory:arena",
+    ],
 )

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "src/rows/arithmetic.h"
-#include "src/rows/copy.h"
+#include "src/rows/host_order.h"
 #include "src/rows/sum_tree.h"
 
 namespace emberkv::detail {
@@ -66,13 +66,15 @@ struct AddToRow : RunSum<Leaves> {
 
 /// plan(r) gives the RunJob of run r, aimed at its row in the table.
 template <class Queue, class Plan>
-void add_rows(const Queue& queue, Extent runs, const Plan& plan, const Deltas& deltas,
+void add_rows(const HostOrder<Queue>& order, Extent runs, const Plan& plan, const Deltas& deltas,
               const SumTree& tree, ElementType type) {
   const auto add_with = [&](auto leaves) {
     using Leaves = decltype(leaves);
     const size_t longest_run = deltas.positions != nullptr ? tree.size : 1;
-    queue.move_rows(runs, deltas.row_bytes / sizeof(typename Leaves::Elements), plan,
-                    AddToRow<Leaves>{prepare_sums(queue, leaves, tree, longest_run)});
+    const AddToRow<Leaves> add{prepare_sums(order.queue, leaves, tree, longest_run)};
+    order.run(runs, plan, [&](Extent items, const auto& part, Tally /*tally*/) {
+      order.queue.move_rows(items, deltas.row_bytes / sizeof(typename Leaves::Elements), part, add);
+    });
   };
   const bool wide = RowShape(deltas.row_bytes, deltas.rows).alignment == sizeof(Bytes16);
   with_element(type, [&](auto element) {

@@ -48,26 +48,31 @@ struct RowShape {
   uint32_t alignment;
 };
 
+/// Calls body(Word{}) with the widest word that the shape allows.
+template <class Body>
+void with_word(RowShape shape, const Body& body) {
+  switch (shape.alignment) {
+    case 1:
+      return body(uint8_t{});
+    case 2:
+      return body(std::uint16_t{});
+    case 4:
+      return body(uint32_t{});
+    case 8:
+      return body(uint64_t{});
+    default:
+      return body(Bytes16{});
+  }
+}
+
 /// Carries out the CopyJob that plan(i) gives for each item. The tally counts those that copy.
 template <Direction kDirection, class Queue, class Plan>
 void copy_rows(const Queue& queue, Extent extent, RowShape shape, const Plan& plan,
                Tally tally = {}) {
-  const auto copy_as = [&](auto word) {
+  with_word(shape, [&](auto word) {
     queue.move_rows(extent, shape.bytes / sizeof(word), plan, Copy<decltype(word), kDirection>{},
                     tally);
-  };
-  switch (shape.alignment) {
-    case 1:
-      return copy_as(uint8_t{});
-    case 2:
-      return copy_as(std::uint16_t{});
-    case 4:
-      return copy_as(uint32_t{});
-    case 8:
-      return copy_as(uint64_t{});
-    default:
-      return copy_as(Bytes16{});
-  }
+  });
 }
 
 }  // namespace emberkv::detail

@@ -1,4 +1,6 @@
-// Where each row's bytes are. Growth adds a chunk, so a row never moves.
+// Where each row's bytes are. Rows lie at *places*, numbered through a list of chunks, and growth
+// adds a chunk. With one tier a row's place is its number, and it never moves. With two, the places
+// in HBM come first, and each row number has a Site that tells its place.
 #pragma once
 
 #include "emberkv/types.h"
@@ -6,10 +8,18 @@
 
 namespace emberkv::detail {
 
-/// The rows from `first_row` up to the next chunk's.
 struct Chunk {
   std::byte* memory;
-  RowNumber first_row;
+  uint32_t first_place;
+  uint32_t places;
+};
+
+struct alignas(8) Site {
+  /// Bits of `mark` that show a prefetch to be copying the row. src/tiers has the others.
+  static constexpr uint32_t kInTransit = 3;
+
+  uint32_t place;
+  uint32_t mark;
 };
 
 /// A row may be followed by *state*: bytes that calls on the table do not show, and that are zero
@@ -30,18 +40,40 @@ struct RowLayout {
 };
 
 struct Rows : RowLayout {
+  /// Every use of a row's bytes begins here, so this is where it spoils a prefetch's copy of them.
   EMBERKV_SHARED std::byte* address(RowNumber row) const {
-    const Chunk chunk = row >= newest.first_row ? newest : older_chunk_of(row);
-    return chunk.memory + size_t{row - chunk.first_row} * stride;
+    if (row >= direct.first_place) return in_chunk(direct, row);
+    if (sites == nullptr) return at_place(row);
+    Site& site = sites[row];
+    const uint32_t mark = peek(&site.mark);
+    if ((mark & Site::kInTransit) != 0) poke(&site.mark, mark & ~Site::kInTransit);
+    return at_place(site.place);
   }
 
-  EMBERKV_SHARED Chunk older_chunk_of(RowNumber row) const {
-    return older[last_not_above(older_count, row, [&](uint32_t c) { return older[c].first_row; })];
+  EMBERKV_SHARED std::byte* at_place(uint32_t place) const {
+    const auto first_place = [&](uint32_t c) { return chunks[c].first_place; };
+    return in_chunk(chunks[last_not_above(chunk_count, place, first_place)], place);
   }
 
-  Chunk newest;
-  Chunk* older;  // In order.
-  uint32_t older_count;
+  EMBERKV_SHARED std::byte* in_chunk(const Chunk& chunk, uint32_t place) const {
+    return chunk.memory + size_t{place - chunk.first_place} * stride;
+  }
+
+  /// Takes any address.
+  EMBERKV_SHARED bool in_host_tier(const std::byte* address) const {
+    for (uint32_t c = hbm_chunks; c < chunk_count; ++c) {
+      const uintptr_t offset =
+          reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(chunks[c].memory);
+      if (offset < size_t{chunks[c].places} * stride) return true;
+    }
+    return false;
+  }
+
+  Chunk direct;   // The last chunk, which saves a search. With two tiers it begins at kNoRow.
+  Chunk* chunks;  // In order.
+  uint32_t chunk_count;
+  uint32_t hbm_chunks;
+  Site* sites;  // By row number; null with one tier.
 };
 
 }  // namespace emberkv::detail

@@ -37,13 +37,9 @@ class Session {
   size_t capacity() const { return table.capacity(turn); }
   size_t blocks() const { return divide_up(training.admission_counters, kBlockCounters); }
 
-  /// Takes one buffer for all that lay_out(arena) asks for.
   template <class LayOut>
   Buffer take_scratch(const LayOut& lay_out) const {
-    Buffer buffer(table.memory(), measure(lay_out), turn.stream(), "a checkpoint's scratch");
-    Arena arena(buffer.data());
-    lay_out(arena);
-    return buffer;
+    return allocate_laid_out(table.memory(), lay_out, turn.stream(), "a checkpoint's scratch");
   }
 
   Vitals vitals() const {

@@ -19,6 +19,7 @@ cc_library(
         "//src/memory",
         "//src/pool",
         "//src/rows",
+        "//src/tiers",
     ],
 )
 

@@ -5,13 +5,14 @@
 #include "src/batch/groups.h"
 #include "src/pool/admission.h"
 #include "src/table/calls.h"
+#include "src/table/rebalance.h"
 
 namespace emberkv::detail {
 
 struct ScratchNeeds {
   /// Every call fits in what this takes.
-  static ScratchNeeds most(size_t n, size_t tree_bytes) {
-    return {n, true, true, true, true, true, tree_bytes};
+  static ScratchNeeds most(size_t n, size_t tree_bytes, bool tiers) {
+    return {n, true, true, true, true, true, tiers, tiers, tree_bytes};
   }
 
   size_t n;
@@ -20,6 +21,8 @@ struct ScratchNeeds {
   bool admits;
   bool hands_back;
   bool selects;
+  bool sorts_rows;
+  bool rebalances;
   size_t tree_bytes;
 };
 
@@ -47,8 +50,11 @@ struct BatchScratch {
       scratch.flags = arena.take<uint8_t>(n);
       scratch.selected = arena.take<uint32_t>(n);
     }
-    if (needs.groups || needs.selects) {
-      scratch.temporary.bytes = needs.groups ? Queue::temporary_bytes(n) : Queue::select_bytes(n);
+    if (needs.sorts_rows) scratch.jobs = JobList(arena, n, sizeof(Transfer));
+    if (needs.rebalances) scratch.rebalance = RebalanceScratch(arena, n);
+    const bool sorts = needs.groups || needs.sorts_rows;
+    if (sorts || needs.selects) {
+      scratch.temporary.bytes = sorts ? Queue::temporary_bytes(n) : Queue::select_bytes(n);
       scratch.temporary.memory = arena.take<std::byte>(scratch.temporary.bytes);
     }
     scratch.tree = arena.take<std::byte>(needs.tree_bytes);
@@ -63,6 +69,8 @@ struct BatchScratch {
   const std::byte** exit_rows = nullptr;
   uint8_t* flags = nullptr;
   uint32_t* selected = nullptr;
+  JobList jobs;
+  RebalanceScratch rebalance;
   Temporary temporary;
   std::byte* tree = nullptr;
 };

@@ -3,7 +3,7 @@
 
 namespace emberkv::detail {
 
-template void add_deltas(const CudaQueue&, const PlanRun&, const Deltas&, const SumTree&,
+template void add_deltas(const HostOrder<CudaQueue>&, const PlanRun&, const Deltas&, const SumTree&,
                          ElementType);
 
 }  // namespace emberkv::detail

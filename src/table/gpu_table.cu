@@ -5,8 +5,8 @@
 namespace emberkv::detail {
 
 // In gpu_add.cu, so that the two halves compile at the same time.
-extern template void add_deltas(const CudaQueue&, const PlanRun&, const Deltas&, const SumTree&,
-                                ElementType);
+extern template void add_deltas(const HostOrder<CudaQueue>&, const PlanRun&, const Deltas&,
+                                const SumTree&, ElementType);
 
 std::unique_ptr<TableCore> make_gpu_table(const Options& options, const Element& element,
                                           std::size_t state_bytes) {

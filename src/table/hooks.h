@@ -100,7 +100,7 @@ ScatterHook scatter_hook(const char* call, Device device, const Fold& fold) {
   require_compiler_for(call, device);
   return [&fold](const Launch& launch, const ScatterTargets& targets) {
     Fold grouped = fold;
-    grouped.groups = targets.plan.groups;
+    grouped.groups = targets.plan.plan.groups;
     with_passes(launch, [&](const auto& passes) {
       passes.move_rows(targets.runs, static_cast<uint32_t>(fold.dim), targets.plan, grouped);
     });

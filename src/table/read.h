@@ -42,24 +42,27 @@ struct TakeCensus {
   /// Other reads may be counting at the same time.
   EMBERKV_SHARED void operator()(size_t /*once*/) const {
     Counters& now = state->counters;
-    state->census = {state->pool.size,
-                     {atomic_add(&now.hits, 0), atomic_add(&now.misses, 0), now.inserts,
-                      now.evictions, now.refusals}};
+    state->census = {
+        state->pool.size,
+        {atomic_add(&now.hits, 0), atomic_add(&now.misses, 0), now.inserts, now.evictions,
+         now.refusals, atomic_add(&now.hbm_hits, 0), atomic_add(&now.host_hits, 0), now.swaps}};
   }
 
   State* state;
 };
 
 template <class Queue>
-void read_batch(const Queue& queue, State* state, size_t row_bytes, const Request& request,
-                const BatchScratch& scratch) {
+void read_batch(const HostOrder<Queue>& order, State* state, size_t row_bytes,
+                const Request& request, const BatchScratch& scratch) {
   const Locate locate{state, request.batch.keys, Reporter(request, scratch)};
-  const Tally tally{&state->counters.hits, &state->counters.misses};
+  Counters& counters = state->counters;
+  const Tally tally{&counters.hits, &counters.misses};
   if (auto* out = static_cast<std::byte*>(request.rows_out)) {
-    copy_rows<Direction::kOutOfTable>(queue, request.batch.size, RowShape(row_bytes, out),
-                                      Find{locate, out}, tally);
+    order.template copy<Direction::kOutOfTable>(
+        request.batch.size, RowShape(row_bytes, out), Find{locate, out},
+        {!request.batch.distinct, tally, {&counters.host_hits, &counters.hbm_hits}});
   } else {
-    queue.count(request.batch.size, locate, tally);
+    order.queue.count(request.batch.size, locate, tally);
   }
 }
 

@@ -19,13 +19,13 @@ struct PlanRun : Write {
 /// What a ScatterHook is given.
 struct ScatterTargets {
   Extent runs;
-  PlanRun plan;
+  PartOf<PlanRun> plan;
 };
 
 template <class Queue>
-void add_deltas(const Queue& queue, const PlanRun& plan, const Deltas& deltas, const SumTree& tree,
-                ElementType type) {
-  add_rows(queue, plan.groups.runs(tree.size), plan, deltas, tree, type);
+void add_deltas(const HostOrder<Queue>& order, const PlanRun& plan, const Deltas& deltas,
+                const SumTree& tree, ElementType type) {
+  add_rows(order, plan.groups.runs(tree.size), plan, deltas, tree, type);
 }
 
 }  // namespace emberkv::detail

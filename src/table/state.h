@@ -4,6 +4,7 @@
 #include "src/pool/pool.h"
 #include "src/rows/rows.h"
 #include "src/table/baseline.h"
+#include "src/tiers/tiers.h"
 
 namespace emberkv::detail {
 
@@ -13,6 +14,9 @@ struct Counters {
   uint64_t inserts;
   uint64_t evictions;
   uint64_t refusals;
+  uint64_t hbm_hits;
+  uint64_t host_hits;
+  uint64_t swaps;  // Each took one row into HBM and one out.
 };
 
 /// What statistics() reads, copied at its turn.
@@ -35,6 +39,7 @@ struct State {
 
   alignas(128) Counters counters;  // Atomics hit these, so they keep off the lines above.
   Census census;
+  Tiers tiers;
 };
 
 /// The pool already lists the row under its key, and does not change during the pass.

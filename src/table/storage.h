@@ -1,105 +1,35 @@
 // Owns a table's memory, and lays it out. A new table is an empty one that grows from capacity 0.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <vector>
 
-#include "emberkv/options.h"
 #include "src/backend/backend.h"
 #include "src/memory/buffer.h"
-#include "src/table/state.h"
+#include "src/table/growth.h"
 
 namespace emberkv::detail {
 
-namespace storage {
-
-struct EmptyBucket {
-  EMBERKV_SHARED void operator()(size_t i) const { state->index.buckets[i] = {}; }
-
-  State* state;
-};
-
-struct ResetRow {
-  EMBERKV_SHARED void operator()(size_t row) const {
-    Pool& pool = state->pool;
-    pool.reset(static_cast<RowNumber>(row));
-    if (row != 0) return;
-    pool.size = 0;
-    pool.ever_pinned = false;
-  }
-
-  State* state;
-};
-
-/// The arrays of a larger table. The old ones stay whole until Install has run.
-struct Growth {
-  State* state;
-  Index index;
-  Pool pool;  // Only its arrays and capacity.
-  Trace* traces;
-  Chunk* older_chunks;
-  std::byte* new_chunk;
-};
-
-struct CarryOver : Growth {
-  EMBERKV_SHARED void operator()(size_t i) const {
-    const auto row = static_cast<RowNumber>(i);
-    const Pool& old = state->pool;
-    if (traces != nullptr) {
-      traces[row] = row < old.capacity ? state->baseline.traces[row] : Trace::unused(row);
-    }
-    if (row >= old.capacity) return pool.reset(row);
-    pool.scores[row] = old.scores[row];
-    pool.holds[row] = old.holds[row];
-    pool.free_rows[row] = old.free_rows[row];
-    if (!old.in_use(row)) return;
-    pool.keys[row] = old.keys[row];
-    link_row(index, old, old.keys[row], row);
-  }
-};
-
-struct Install : Growth {
-  EMBERKV_SHARED void operator()(size_t /*once*/) const {
-    Rows& rows = state->rows;
-    Pool& installed = state->pool;
-    for (uint32_t c = 0; c < rows.older_count; ++c) older_chunks[c] = rows.older[c];
-    if (installed.capacity > 0) older_chunks[rows.older_count++] = rows.newest;
-    rows.older = older_chunks;
-    rows.newest = {new_chunk, installed.capacity};
-
-    state->baseline.traces = traces;
-    state->index = index;
-    installed.keys = pool.keys;
-    installed.scores = pool.scores;
-    installed.holds = pool.holds;
-    installed.free_rows = pool.free_rows;
-    installed.capacity = pool.capacity;
-  }
-};
-
-struct Begin {
-  EMBERKV_SHARED void operator()(size_t /*once*/) const {
-    memset(static_cast<void*>(state), 0, sizeof(State));
-    static_cast<RowLayout&>(state->rows) = layout;
-    state->pool.policy = policy;
-    state->pool.half_life = half_life;
-    state->pool.clock = 1;
-  }
-
-  State* state;
-  RowLayout layout;
-  Policy policy;
-  uint64_t half_life;
-};
-
-}  // namespace storage
-
 class Storage {
  public:
-  Storage(MemorySource source, const RowLayout& layout, const Options& options)
-      : source_(std::move(source)), layout_(layout), track_changes_(options.track_changes) {}
+  /// Rows beyond the budget get memory of the `host_tier` kind, and all else comes from `source`.
+  Storage(MemorySource source, MemoryKind host_tier, const RowLayout& layout,
+          const Options& options)
+      : source_(std::move(source)),
+        host_tier_(host_tier),
+        layout_(layout),
+        track_changes_(options.track_changes),
+        most_in_hbm_(std::min(options.hbm_budget / layout.stride, options.max_capacity)),
+        may_have_tiers_(most_in_hbm_ < options.max_capacity) {}
 
   State* state() const { return reinterpret_cast<State*>(root_.data()); }
   size_t capacity() const { return capacity_; }
+  size_t hbm_capacity() const { return std::min(capacity_, most_in_hbm_); }
+  bool has_tiers() const { return capacity_ > most_in_hbm_; }
+
+  /// This never changes, so it needs no turn.
+  bool may_have_tiers() const { return may_have_tiers_; }
 
   /// Allocates the State, and returns `extra_bytes` beside it for the backend.
   std::byte* allocate_root(size_t extra_bytes, Stream stream) {
@@ -113,7 +43,8 @@ class Storage {
     grow(queue, stream, options.capacity);
   }
 
-  /// Rebuilds the index and copies the pool. Rows stay where they are, and new ones get a chunk.
+  /// Rebuilds the index and copies the pool. Rows stay where they are, and new ones get chunks: in
+  /// HBM as far as the budget goes.
   template <class Queue>
   void grow(const Queue& queue, Stream stream, size_t capacity) {
     storage::Growth growth{};
@@ -126,27 +57,63 @@ class Storage {
       growth.pool.scores = arena.take<Score>(capacity);
       growth.pool.holds = arena.take<uint32_t>(capacity);
       growth.pool.free_rows = arena.take<RowNumber>(capacity);
+      growth.chunks.list = arena.take<Chunk>(chunks_.size() + 2);
       if (track_changes_) growth.traces = arena.take<Trace>(capacity);
-      growth.older_chunks = arena.take<Chunk>(chunks_.size());
+      if (capacity <= most_in_hbm_) return;
+      growth.sites = arena.take<Site>(capacity);
+      growth.seats = arena.take<Seat>(most_in_hbm_);
+      growth.seat_count = static_cast<uint32_t>(most_in_hbm_);
     };
 
-    chunks_.reserve(chunks_.size() + 1);
-    Buffer chunk(source_, (capacity - capacity_) * layout_.stride, stream, "rows");
-    Buffer arrays(source_, measure(lay_out), stream, "the index and the pool");
-    Arena arena(arrays.data());
-    lay_out(arena);
-    growth.new_chunk = chunk.data();
+    // The host's rows come last, because pinning them takes far longer than the rest takes to fail.
+    const size_t more_in_hbm = std::min(capacity, most_in_hbm_) - hbm_capacity();
+    Buffer in_hbm = allocate_rows(source_, more_in_hbm, stream,
+                                  may_have_tiers_ ? "the rows within hbm_budget" : "rows");
+    Buffer arrays = allocate_arrays(lay_out, stream, "the index and the pool");
+    Buffer in_host = allocate_rows(source_.of_kind(host_tier_), capacity - capacity_ - more_in_hbm,
+                                   stream, "the rows beyond hbm_budget");
+    growth.chunks.in_hbm = keep(in_hbm);
+    growth.chunks.in_host = keep(in_host);
 
     fill(queue, reinterpret_cast<uint64_t*>(growth.index.buckets),
          growth.index.bucket_count * sizeof(Bucket) / sizeof(uint64_t), uint64_t{0});
     queue.for_each(capacity, storage::CarryOver{growth});
     queue.for_each(1, storage::Install{growth});
 
-    chunks_.push_back(std::move(chunk));
     arrays_.swap(arrays);
     arrays.release(stream);
     capacity_ = capacity;
     bucket_count_ = growth.index.bucket_count;
+  }
+
+  /// Gives a courier, which has no prefetch under way, spare places for a batch of n keys.
+  template <class Queue>
+  void reserve_spares(const Queue& queue, Stream stream, Courier courier, size_t n) {
+    SpareList& list = spares_[courier];
+    const size_t most = most_moves();
+    if (!has_tiers() || std::min(n, most) <= list.count) return;
+    storage::MoreSpares more{state(), courier, {}, {}};
+    more.spares.count = static_cast<uint32_t>(std::min(std::max(n, list.count / 2 * 3), most));
+    Buffer arrays = allocate_arrays(
+        [&](Arena& arena) {
+          more.spares.places = arena.take<uint32_t>(more.spares.count);
+          more.chunks.list = arena.take<Chunk>(chunks_.size() + 2);
+        },
+        stream, "a prefetch");
+    Buffer in_host = allocate_rows(source_.of_kind(host_tier_), more.spares.count - list.count,
+                                   stream, "a prefetch");
+    more.chunks.in_host = keep(in_host);
+
+    queue.for_each(more.spares.count, storage::ListSpare{more});
+    queue.for_each(1, storage::InstallSpares{more});
+    list.buffer.swap(arrays);
+    arrays.release(stream);
+    list.count = more.spares.count;
+  }
+
+  /// How many rows one prefetch can move. The limit keeps every place within 32 bits.
+  size_t most_moves() const {
+    return std::min({hbm_capacity(), capacity_ - hbm_capacity(), kMaxBatch / kCouriers});
   }
 
   template <class Queue>
@@ -158,19 +125,49 @@ class Storage {
 
   void release(Stream stream) noexcept {
     for (Buffer& chunk : chunks_) chunk.release(stream);
+    for (SpareList& list : spares_) list.buffer.release(stream);
     arrays_.release(stream);
     root_.release(stream);
   }
 
  private:
-  MemorySource source_;
-  RowLayout layout_;
-  bool track_changes_;
+  struct SpareList {
+    Buffer buffer;
+    size_t count = 0;
+  };
+
+  template <class LayOut>
+  Buffer allocate_arrays(const LayOut& lay_out, Stream stream, const char* purpose) {
+    chunks_.reserve(chunks_.size() + 2);  // So that keep() cannot fail.
+    return allocate_laid_out(source_, lay_out, stream, purpose);
+  }
+
+  Buffer allocate_rows(const MemorySource& source, size_t rows, Stream stream,
+                       const char* purpose) const {
+    return rows > 0 ? Buffer(source, rows * layout_.stride, stream, purpose) : Buffer();
+  }
+
+  Chunk keep(Buffer& rows) {
+    const Chunk chunk{rows.data(), places_, static_cast<uint32_t>(rows.size() / layout_.stride)};
+    places_ += chunk.places;
+    if (chunk.places > 0) chunks_.push_back(std::move(rows));
+    return chunk;
+  }
+
+  const MemorySource source_;
+  const MemoryKind host_tier_;
+  const RowLayout layout_;
+  const bool track_changes_;
+  const size_t most_in_hbm_;
+  const bool may_have_tiers_;
+
   size_t capacity_ = 0;
   size_t bucket_count_ = 0;
+  uint32_t places_ = 0;
   Buffer root_;
   Buffer arrays_;
   std::vector<Buffer> chunks_;
+  std::array<SpareList, kCouriers> spares_;
 };
 
 }  // namespace emberkv::detail

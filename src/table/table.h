@@ -7,6 +7,7 @@
 
 #include "src/table/export.h"
 #include "src/table/pins.h"
+#include "src/table/prefetcher.h"
 #include "src/table/read.h"
 #include "src/table/remove.h"
 #include "src/table/sweep.h"
@@ -27,6 +28,10 @@ class Table final : public TableBase<Backend> {
  public:
   using Base::Base, Base::state;
 
+  ~Table() override {
+    this->when_idle([&](Stream stream) { prefetcher_.release(stream); });
+  }
+
   void run(const Request& request, const Context& context) override {
     const CallTraits call = traits_of(request.call);
     const size_t n = request.batch.size;
@@ -34,6 +39,10 @@ class Table final : public TableBase<Backend> {
     entry.request(request);
     check_workspace(entry, context.workspace, n);
     entry.buffers(backend_);
+
+    if (prefetcher_.awaits(request.batch.keys, context.stream)) {
+      prefetcher_.commit(Turn(*this, context.stream, Access::kWrite));
+    }
 
     const ScratchNeeds needs = needs_of(request);
     const Turn turn(*this, context.stream, access_for(needs, context));
@@ -49,7 +58,7 @@ class Table final : public TableBase<Backend> {
 
     const BatchScratch scratch = take_scratch(turn, needs, context.workspace);
     if (call.kind == Kind::kRead) {
-      read_batch(turn.queue(), state(), layout_.row_bytes, request, scratch);
+      read_batch(host_order(turn, scratch), state(), layout_.row_bytes, request, scratch);
     } else {
       write_batch(entry, turn, request, scratch);
     }
@@ -134,6 +143,29 @@ class Table final : public TableBase<Backend> {
     storage_.clear(Turn(*this, stream, Access::kWrite).queue());
   }
 
+  void prefetch(const Batch& batch, Stream stream) override {
+    Entry entry(*this, "prefetch");
+    entry.at_most("batch.size", batch.size, "kMaxBatch", kMaxBatch);
+    entry.array("batch.keys", batch.keys, batch.size, Checks::Role::kInput,
+                Checks::Need::kRequired);
+    entry.buffers(backend_);
+    if (!storage_.may_have_tiers()) return;
+    Turn turn(*this, stream, Access::kWrite);
+    entry.outside_capture(turn, "a prefetch, which outlasts its call");
+    prefetcher_.commit(turn);
+    const auto room = static_cast<uint32_t>(std::min(batch.size, storage_.most_moves()));
+    if (room == 0) return;
+
+    this->reserve_spares(turn, kForTable, batch.size);
+    const Moves& moves = prefetcher_.prepare(turn, room, RowShape(layout_.stride, nullptr));
+    auto* wanting =
+        reinterpret_cast<RowNumber*>(this->borrow_scratch(turn, batch.size * sizeof(RowNumber)));
+    const auto n = static_cast<uint32_t>(batch.size);
+    run_team(turn.queue(), n, PlanMoves{{state()}, batch.keys, n, wanting, moves, 0, room});
+    this->leave_room_aside(turn);
+    prefetcher_.start(turn, stream, batch.keys);
+  }
+
   void reserve(size_t capacity, Stream stream) override {
     const Entry entry(*this, "reserve");
     entry.at_most("capacity", capacity, "max_capacity()", options_.max_capacity);
@@ -160,6 +192,8 @@ class Table final : public TableBase<Backend> {
       entry.outside_capture(turn, "a call that waits");
       turn.queue().for_each(1, TakeCensus{state()});
       statistics.capacity = storage_.capacity();
+      statistics.hbm_tier.capacity = storage_.hbm_capacity();
+      statistics.host_tier.capacity = storage_.capacity() - storage_.hbm_capacity();
       statistics.device_bytes = memory_.ledger->held(MemoryKind::kDevice);
       statistics.pinned_bytes = memory_.ledger->held(MemoryKind::kPinned);
       statistics.host_bytes = memory_.ledger->held(MemoryKind::kHost);
@@ -174,6 +208,10 @@ class Table final : public TableBase<Backend> {
     statistics.inserts = census.counters.inserts;
     statistics.evictions = census.counters.evictions;
     statistics.refusals = census.counters.refusals;
+    statistics.hbm_tier.hits = census.counters.hbm_hits;
+    statistics.host_tier.hits = census.counters.host_hits;
+    statistics.hbm_tier.bytes_moved_in = statistics.host_tier.bytes_moved_in =
+        census.counters.swaps * layout_.stride;
     return statistics;
   }
 
@@ -195,6 +233,9 @@ class Table final : public TableBase<Backend> {
     needs.admits = call.inserts();
     needs.hands_back = request.evicted.rows != nullptr;
     needs.selects = request.results.missed.count != nullptr;
+    needs.rebalances = storage_.may_have_tiers() && call.kind == Kind::kUse;
+    needs.sorts_rows =
+        needs.rebalances || (storage_.may_have_tiers() && request.rows_out != nullptr);
     if (needs.groups && call.on_hit == OnHit::kAdd) needs.tree_bytes = tree_bytes(needs.n);
     return needs;
   }
@@ -208,7 +249,8 @@ class Table final : public TableBase<Backend> {
   }
 
   size_t most_scratch_bytes(size_t n) const {
-    return scratch_bytes(ScratchNeeds::most(n, tree_bytes(n))) + kAlignment;
+    return scratch_bytes(ScratchNeeds::most(n, tree_bytes(n), storage_.may_have_tiers())) +
+           kAlignment;
   }
 
   static bool lent(const Workspace& workspace) {
@@ -221,16 +263,23 @@ class Table final : public TableBase<Backend> {
 
   /// A read that borrows the table's scratch cannot overlap another call.
   static Access access_for(const ScratchNeeds& needs, const Context& context) {
-    const bool borrows = needs.selects && !lent(context.workspace);
+    const bool borrows = (needs.selects || needs.sorts_rows) && !lent(context.workspace);
     return needs.writes || borrows ? Access::kWrite : Access::kRead;
   }
 
   BatchScratch take_scratch(const Turn& turn, const ScratchNeeds& needs,
                             const Workspace& workspace) {
-    if (!needs.writes && !needs.selects) return {};
+    if (!needs.writes && !needs.selects && !needs.sorts_rows) return {};
     Arena arena(lent(workspace) ? align_up(workspace.memory)
                                 : this->borrow_scratch(turn, scratch_bytes(needs)));
     return BatchScratch::lay_out<Queue>(arena, needs);
+  }
+
+  HostOrder<Queue> host_order(const Turn& turn, const BatchScratch& scratch) const {
+    return {turn.queue(),
+            storage_.has_tiers() ? scratch.jobs : JobList(),
+            scratch.temporary,
+            {&state()->rows}};
   }
 
   // Writing.
@@ -257,8 +306,8 @@ class Table final : public TableBase<Backend> {
       this->grow_to_fit(turn, n, IsNewKey{write, request.accumulate}, &scratch.counts->new_keys);
     }
     if (call.kind == Kind::kUse) {
-      use_batch(queue, write, {storage_.capacity(), options_.dim, layout_, element_.type}, request,
-                scratch);
+      use_batch(host_order(turn, scratch), write,
+                {storage_.capacity(), options_.dim, layout_, element_.type}, request, scratch);
     } else if (call.kind == Kind::kErase) {
       erase_batch(queue, write);
     } else {
@@ -291,6 +340,7 @@ class Table final : public TableBase<Backend> {
     if (count != nullptr) fill(turn.queue(), count, 1, size_t{0});
   }
 
+  Prefetcher<Backend> prefetcher_{memory_, kForTable};
   std::mutex census_mutex_;
 };
 

@@ -42,7 +42,7 @@ class TableBase : public TableCore {
         layout_(options.dim * element.bytes, state_bytes),
         backend_(options),
         memory_{std::make_shared<Ledger>(options.allocator), Backend::kMemory},
-        storage_(memory_, layout_, options),
+        storage_(memory_, Backend::kSharedMemory, layout_, options),
         scratch_(memory_) {
     const typename Backend::Scope scope(backend_, "HashTable");
     const Aside aside(backend_);
@@ -135,6 +135,12 @@ class TableBase : public TableCore {
   void grow_to(const Turn& turn, size_t capacity) {
     if (capacity > storage_.capacity()) storage_.grow(turn.queue(), turn.stream(), capacity);
   }
+
+  /// Makes ready for a prefetch of n keys.
+  void reserve_spares(const Turn& turn, Courier courier, size_t n) {
+    storage_.reserve_spares(turn.queue(), turn.stream(), courier, n);
+  }
+  void leave_room_aside(const Turn& /*turn*/) { backend_.leave_room_aside(); }
 
   /// For a call that adds keys without grow_to_fit().
   void set_size_bound(const Turn& /*turn*/, size_t size) { size_bound_ = size; }

@@ -6,6 +6,7 @@
 //   HandBack      Copy out the rows that leave, before they are overwritten.
 //   LinkNewKey    Link each new key and write its row.
 //   ClearState    For tables whose rows have any.
+//   Rebalance     For tables with two tiers.
 #pragma once
 
 #include "src/table/runs.h"
@@ -136,8 +137,9 @@ struct Geometry {
 };
 
 template <class Queue>
-void use_batch(const Queue& queue, const Write& write, const Geometry& table,
+void use_batch(const HostOrder<Queue>& order, const Write& write, const Geometry& table,
                const Request& request, const BatchScratch& scratch) {
+  const Queue& queue = order.queue;
   const CallTraits call = traits_of(request.call);
   const size_t n = request.batch.size;
   const auto* in = static_cast<const std::byte*>(request.rows_in);
@@ -146,9 +148,9 @@ void use_batch(const Queue& queue, const Write& write, const Geometry& table,
 
   const UseResident use{write, call.on_hit, call.inserts(), request.accumulate, in, out};
   if (call.on_hit == OnHit::kAssign) {
-    copy_rows<Direction::kIntoTable>(queue, n, shape, use);
+    order.template copy<Direction::kIntoTable>(n, shape, use);
   } else if (call.on_hit == OnHit::kCopyOut) {
-    copy_rows<Direction::kOutOfTable>(queue, n, shape, use);
+    order.template copy<Direction::kOutOfTable>(n, shape, use);
   } else {
     queue.for_each(n, use);
   }
@@ -157,24 +159,31 @@ void use_batch(const Queue& queue, const Write& write, const Geometry& table,
     const Deltas deltas{in, request.accumulate, write.groups.positions, shape.bytes};
     const SumTree tree(n, write.groups.run_numbers, scratch.tree,
                        sum_row_bytes(table.element_type, table.dim));
-    add_deltas(queue, PlanRun{write}, deltas, tree, table.element_type);
+    add_deltas(order, PlanRun{write}, deltas, tree, table.element_type);
   } else if (call.on_hit == OnHit::kCallHook) {
-    (*request.scatter)(queue.launch(), ScatterTargets{write.groups.runs(n), PlanRun{write}});
+    order.run(write.groups.runs(n), PlanRun{write}, [&](Extent runs, const auto& part, Tally) {
+      (*request.scatter)(queue.launch(), ScatterTargets{runs, part});
+    });
   }
 
   const Exits exits{write.state, request.batch.keys, in, request.evicted, scratch.exit_rows};
   run_team(queue, team_work(n, table.capacity),
            Settle{write, scratch.admission, exits, scratch.counts});
   if (request.evicted.rows != nullptr) {
-    copy_rows<Direction::kOutOfTable>(queue, Extent(n, &scratch.counts->handed_back),
-                                      RowShape(table.layout.row_bytes, in, request.evicted.rows),
-                                      HandBack{exits});
+    order.template copy<Direction::kOutOfTable>(
+        Extent(n, &scratch.counts->handed_back),
+        RowShape(table.layout.row_bytes, in, request.evicted.rows), HandBack{exits});
   }
-  if (!call.inserts()) return;
-  copy_rows<Direction::kIntoTable>(queue, n, shape, LinkNewKey{write, in});
-  if (table.layout.state_bytes > 0) {
+  if (call.inserts()) order.template copy<Direction::kIntoTable>(n, shape, LinkNewKey{write, in});
+  if (call.inserts() && table.layout.state_bytes > 0) {
     const uint32_t pieces = (table.layout.stride - table.layout.state_offset) / sizeof(Bytes16);
-    queue.move_rows(n, pieces, ClearState{write}, Copy<Bytes16, Direction::kIntoTable>{});
+    order.run(n, ClearState{write}, [&](Extent items, const auto& part, Tally /*tally*/) {
+      queue.move_rows(items, pieces, part, Copy<Bytes16, Direction::kIntoTable>{});
+    });
+  }
+  if (order.list.jobs != nullptr) {
+    run_team(queue, n, Rebalance{{write.state}, write.batch, scratch.rebalance});
+    order.transfer(n, RowShape(table.layout.stride, nullptr), scratch.rebalance);
   }
 }
 

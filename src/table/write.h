@@ -33,14 +33,15 @@ struct Write {
   Groups groups;
 };
 
-/// Every occurrence of a key reports what its leader did, and gets a copy of the row if asked.
+/// Every occurrence of a key reports what its leader did, and gets a copy of its row if asked.
 struct ReportPosition : Write {
   EMBERKV_SHARED CopyJob operator()(size_t position) const {
     const uint32_t leader = groups.leader(position);
     const RowNumber row = batch.rows[leader];
     report(*state, position, batch.outcomes[leader], row);
     if (out == nullptr || leader == position || row == kNoRow) return {};
-    return {out + position * state->rows.row_bytes, state->rows.address(row)};
+    const size_t row_bytes = state->rows.row_bytes;
+    return {out + position * row_bytes, out + leader * row_bytes};
   }
 
   Reporter report;

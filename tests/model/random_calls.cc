@@ -20,6 +20,7 @@ class RandomCaller {
     digest_ = 0;
     driver_.offset = below(3);
     driver_.lend_workspace = below(4) == 0;
+    if (below(3) == 0) prefetch();
     const std::size_t choice = below(100);
     if (choice < 45) {
       batch_call(kInsertingCalls[below(kInsertingCalls.size())]);
@@ -85,6 +86,9 @@ class RandomCaller {
     }
     return input;
   }
+
+  /// It stays under way during the next calls, none of which may be able to tell.
+  void prefetch() { driver_.prefetch(below(2) == 0 ? random_keys() : driver_.contents().keys); }
 
   void batch_call(Call call) {
     SCOPED_TRACE("Call " + std::to_string(static_cast<int>(call)));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <memory>
 #include <tuple>
 #include <vector>
 
@@ -101,6 +102,13 @@ class Driver {
     return found.read();
   }
 
+  /// It stays under way until the next: no call shares its stream or the address of its keys.
+  void prefetch(const Keys& keys) {
+    prefetched_ = std::make_unique<Array<Key>>(device(), keys);
+    table.prefetch({prefetched_->data(), keys.size()}, side.get());
+    side.wait();
+  }
+
   /// For calls that hand out up to n entries.
   Listing<Value> list(std::size_t n, const std::function<void(const Entries<Value>&, Stream)>& f) {
     const Room room(*this, n);
@@ -142,6 +150,7 @@ class Driver {
 
   HashTable<Value> table;
   TestStream stream;
+  TestStream side{device()};
   std::size_t offset = 0;  // Of row buffers, in elements.
   bool lend_workspace = false;
   bool through_graphs = false;
@@ -245,6 +254,8 @@ class Driver {
         // clang-format on
     }
   }
+
+  std::unique_ptr<Array<Key>> prefetched_;
 };
 
 using Call = detail::Call;

@@ -16,7 +16,10 @@ class TestStream {
   TestStream(const TestStream&) = delete;
   TestStream& operator=(const TestStream&) = delete;
 
-  Stream get() const { return stream_; }
+  /// On the CPU, a handle that only serves to tell it from others.
+  Stream get() const {
+    return stream_ != nullptr ? stream_ : reinterpret_cast<Stream>(const_cast<TestStream*>(this));
+  }
   void wait() const;
 
   /// Keeps the stream from going on until `released` is true, or for a few seconds.

@@ -20,6 +20,7 @@ class CpuBackend {
    public:
     Turn(CpuBackend& backend, Stream /*stream*/, Access /*access*/) : queue_(&backend.threads_) {}
 
+    void leave() noexcept {}
     const Queue& queue() const { return queue_; }
     static Stream stream() { return nullptr; }
     static bool capturing() { return false; }
@@ -36,10 +37,17 @@ class CpuBackend {
     void try_to_wait() const noexcept {}
   };
 
+  struct Straggler {
+    void record(Stream /*stream*/) {}
+    void wait_on(Stream /*stream*/) const {}
+    void wait() const noexcept {}
+  };
+
   explicit CpuBackend(const Options& options) : threads_(options.threads) {}
 
   static size_t team_bytes() { return 0; }
   void set_team_memory(std::byte* /*memory*/) {}
+  void leave_room_aside() {}
   static const char* why_unreachable(const void* /*pointer*/) { return nullptr; }
   void wait_for_calls() noexcept {}
 

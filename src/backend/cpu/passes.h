@@ -3,17 +3,11 @@
 
 #include <algorithm>
 #include <array>
-#include <type_traits>
 
 #include "src/backend/backend.h"
 #include "src/backend/cpu/thread_pool.h"
 
 namespace emberkv::detail {
-
-template <class Body, class = void>
-inline constexpr bool kPrefetches = false;
-template <class Body>
-inline constexpr bool kPrefetches<Body, std::void_t<decltype(&Body::prefetch)>> = true;
 
 template <class Body>
 auto run_item(const Body& body, size_t i, [[maybe_unused]] size_t end) {

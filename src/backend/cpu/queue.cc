@@ -61,10 +61,14 @@ void radix_sort(ThreadPool& threads, Pairs<K> pairs, size_t n, int bits, Tempora
 size_t CpuQueue::temporary_bytes(size_t n) { return n * (sizeof(uint64_t) + sizeof(uint32_t)); }
 size_t CpuQueue::sort_ranks_bytes(size_t n) { return n * 2 * sizeof(uint32_t); }
 
-void CpuQueue::sort(uint64_t* keys, uint32_t* positions, size_t n, Stability /*stability*/,
+template <class K>
+void CpuQueue::sort(K* keys, uint32_t* positions, size_t n, Stability /*stability*/,
                     Temporary temporary) const {
-  radix_sort<uint64_t>(*threads_, {keys, positions}, n, 64, temporary);
+  radix_sort<K>(*threads_, {keys, positions}, n, 8 * sizeof(K), temporary);
 }
+
+template void CpuQueue::sort(uint32_t*, uint32_t*, size_t, Stability, Temporary) const;
+template void CpuQueue::sort(uint64_t*, uint32_t*, size_t, Stability, Temporary) const;
 
 void CpuQueue::sort_ranks(Pairs<uint32_t> from, Pairs<uint32_t> to, size_t n,
                           Temporary temporary) const {

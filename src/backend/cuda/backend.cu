@@ -8,7 +8,11 @@ CudaBackend::CudaBackend(const Options& options) : gpu_(options.gpu), own_stream
   int multiprocessors = 0;
   check_cuda(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, gpu_),
              "counting multiprocessors");
-  team_.max_blocks = lesser<size_t>(multiprocessors, kTeamThreads);
+  team_.max_blocks = multiprocessors_ = lesser<size_t>(multiprocessors, kTeamThreads);
+}
+
+void CudaBackend::leave_room_aside() {
+  team_.max_blocks = multiprocessors_ - lesser(kAsideBlocks, multiprocessors_ / 2);
 }
 
 const char* CudaBackend::why_unreachable(const void* pointer) const {
@@ -35,7 +39,8 @@ CudaBackend::Turn::Turn(CudaBackend& backend, Stream stream, Access access)
     : queue_(stream, backend.team_), stream_(stream), access_(access) {
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   check_cuda(cudaStreamIsCapturing(stream, &capture), "examining the stream");
-  if (capture != cudaStreamCaptureStatusNone) return;
+  capturing_ = capture != cudaStreamCaptureStatusNone;
+  if (capturing_) return;
   id_ = backend.order_.enter(stream, access);
   order_ = &backend.order_;
 }
@@ -48,8 +53,22 @@ uint64_t CudaBackend::Turn::capture_id() const {
   return id + 1;
 }
 
-CudaBackend::Turn::~Turn() {
+void CudaBackend::Turn::leave() noexcept {
   if (order_ != nullptr) order_->leave(stream_, id_, access_);
+  order_ = nullptr;
+}
+
+void CudaBackend::Straggler::record(Stream stream) {
+  if (event_ == nullptr) event_ = make_event();
+  check_cuda(cudaEventRecord(event_.get(), stream), "ordering streams");
+}
+
+void CudaBackend::Straggler::wait_on(Stream stream) const {
+  check_cuda(cudaStreamWaitEvent(stream, event_.get()), "ordering streams");
+}
+
+void CudaBackend::Straggler::wait() const noexcept {
+  if (event_ != nullptr) defer_error(cudaEventSynchronize(event_.get()));
 }
 
 }  // namespace emberkv::detail

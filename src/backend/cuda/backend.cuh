@@ -29,11 +29,14 @@ class CudaBackend {
   class Turn {
    public:
     Turn(CudaBackend& backend, Stream stream, Access access);
-    ~Turn();
+    ~Turn() { leave(); }
+
+    /// Later calls will not wait for what is enqueued from now on.
+    void leave() noexcept;
 
     const Queue& queue() const { return queue_; }
     Stream stream() const { return stream_; }
-    bool capturing() const { return order_ == nullptr; }
+    bool capturing() const { return capturing_; }
 
     /// Differs from one capture to the next, and is 0 outside any.
     uint64_t capture_id() const;
@@ -42,6 +45,7 @@ class CudaBackend {
     Queue queue_;
     Stream stream_;
     Access access_;
+    bool capturing_ = false;
     StreamOrder* order_ = nullptr;
     StreamOrder::StreamId id_ = 0;
   };
@@ -62,6 +66,17 @@ class CudaBackend {
     Stream stream_;
   };
 
+  /// The end of work that a call enqueued after it left its turn.
+  class Straggler {
+   public:
+    void record(Stream stream);
+    void wait_on(Stream stream) const;
+    void wait() const noexcept;
+
+   private:
+    OwnedEvent event_;
+  };
+
   /// The GPU that the options name must exist, and be current.
   explicit CudaBackend(const Options& options);
 
@@ -71,6 +86,10 @@ class CudaBackend {
     team_.reports = reinterpret_cast<BlockReport*>(memory);
   }
 
+  /// A team's block needs a multiprocessor to itself, so it would wait for a pass at Pace::kAside.
+  /// This makes all later teams smaller. It needs a turn to write.
+  void leave_room_aside();
+
   /// Says why kernels cannot use this pointer, or returns null if they can.
   const char* why_unreachable(const void* pointer) const;
 
@@ -78,6 +97,7 @@ class CudaBackend {
 
  private:
   int gpu_;
+  size_t multiprocessors_ = 0;
   TeamResources team_;
   OwnedStream own_stream_;
   StreamOrder order_;

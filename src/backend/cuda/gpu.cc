@@ -15,6 +15,17 @@ int gpu_count() {
 }
 
 namespace detail {
+namespace {
+
+std::string room_on_gpu() {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  if (cudaMemGetInfo(&free, &total) != cudaSuccess) return "";
+  return ", with " + std::to_string(free) + " of the GPU's " + std::to_string(total) +
+         " bytes free";
+}
+
+}  // namespace
 
 int choose_gpu(int gpu) {
   int count = 0;
@@ -31,7 +42,8 @@ void* cuda_allocate(MemoryKind kind, std::size_t bytes, Stream stream) {
   const RelaxedCapture relaxed;  // Another thread may be capturing.
   void* memory = nullptr;
   if (kind == MemoryKind::kDevice) {
-    check_cuda(cudaMallocAsync(&memory, bytes, stream), "cudaMallocAsync");
+    const cudaError_t status = cudaMallocAsync(&memory, bytes, stream);
+    check_cuda(status, status == cudaSuccess ? "" : ("cudaMallocAsync" + room_on_gpu()).c_str());
   } else {
     check_cuda(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped),
                "cudaHostAlloc");

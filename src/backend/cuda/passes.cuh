@@ -13,6 +13,10 @@ inline constexpr uint32_t kAllLanes = 0xffffffff;
 inline constexpr uint32_t kBlockThreads = 128;
 inline constexpr uint32_t kBlockWarps = kBlockThreads / kWarpSize;
 
+/// The most blocks of a pass at Pace::kOverPcie and at Pace::kAside.
+inline constexpr size_t kPcieBlocks = 256;
+inline constexpr size_t kAsideBlocks = 24;
+
 // Grids are sized for Extent::expected, and stride in case there are more items.
 //
 // Asking for few blocks on a multiprocessor frees the compiler from aiming at 32 registers, which
@@ -200,14 +204,15 @@ class CudaPasses {
                  Tally tally) const {
     // A small batch of long rows is spread over more warps, or most of the GPU would idle.
     constexpr size_t kEnoughWarps = 16384;
+    const bool full = extent.pace == Pace::kFull;
     uint32_t warp_items = kWarpSize;
-    while (warp_items > 1 && extent.expected < kEnoughWarps * warp_items &&
+    while (warp_items > 1 && (!full || extent.expected < kEnoughWarps * warp_items) &&
            warp_items * lanes_each > kWarpSize) {
       warp_items /= 2;
     }
-    enqueue(move_rows_kernel<Plan, RunJobs>,
-            divide_up(extent.expected, size_t{warp_items} * kBlockWarps), extent, warp_items, plan,
-            run_jobs, tally);
+    size_t blocks = divide_up(extent.expected, size_t{warp_items} * kBlockWarps);
+    if (!full) blocks = lesser(blocks, extent.pace == Pace::kAside ? kAsideBlocks : kPcieBlocks);
+    enqueue(move_rows_kernel<Plan, RunJobs>, blocks, extent, warp_items, plan, run_jobs, tally);
   }
 };
 

@@ -21,13 +21,14 @@ namespace {
 constexpr size_t kSmallSort = 8192;
 
 /// A stable sort by counting: each warp finds the place of one key.
+template <class K>
 __global__ void __launch_bounds__(kBlockThreads)
-    rank_kernel(const uint64_t* keys, const uint32_t* positions, uint32_t n, uint64_t* sorted_keys,
+    rank_kernel(const K* keys, const uint32_t* positions, uint32_t n, K* sorted_keys,
                 uint32_t* sorted_positions) {
   const uint32_t i = blockIdx.x * kBlockWarps + threadIdx.x / kWarpSize;
   const uint32_t lane = threadIdx.x % kWarpSize;
   if (i >= n) return;
-  const uint64_t key = keys[i];
+  const K key = keys[i];
   uint32_t place = 0;
 #pragma unroll 8
   for (uint32_t j = lane; j < n; j += kWarpSize) {
@@ -42,15 +43,16 @@ __global__ void __launch_bounds__(kBlockThreads)
   }
 }
 
+template <class K>
 struct CopyPairs {
   __device__ void operator()(size_t i) const {
     keys[i] = from_keys[i];
     positions[i] = from_positions[i];
   }
 
-  const uint64_t* from_keys;
+  const K* from_keys;
   const uint32_t* from_positions;
-  uint64_t* keys;
+  K* keys;
   uint32_t* positions;
 };
 
@@ -90,20 +92,22 @@ size_t run_rank_sort(Temporary temporary, Pairs<uint32_t> from, Pairs<uint32_t> 
 
 /// Thrust asks once, for a second copy of the pairs and for what CUB's radix sort needs. It pads
 /// each copy to 128 bytes.
+template <class K>
 size_t sort_bytes(size_t n) {
-  cub::DoubleBuffer<uint64_t> keys;
+  cub::DoubleBuffer<K> keys;
   cub::DoubleBuffer<uint32_t> positions;
   size_t radix_bytes = 0;
   check_cuda(cub::DeviceRadixSort::SortPairs(nullptr, radix_bytes, keys, positions,
                                              static_cast<std::ptrdiff_t>(n)),
              "sizing a sort");
-  return n * (sizeof(uint64_t) + sizeof(uint32_t)) + size_t{2} * 128 + radix_bytes;
+  return n * (sizeof(K) + sizeof(uint32_t)) + size_t{2} * 128 + radix_bytes;
 }
 
 }  // namespace
 
 size_t CudaQueue::temporary_bytes(size_t n) {
-  return std::max({sort_bytes(n), run_scan({}, nullptr, nullptr, n, nullptr), select_bytes(n)});
+  return std::max({sort_bytes<uint32_t>(n), sort_bytes<uint64_t>(n),
+                   run_scan({}, nullptr, nullptr, n, nullptr), select_bytes(n)});
 }
 
 size_t CudaQueue::sort_ranks_bytes(size_t n) { return run_rank_sort({}, {}, {}, n, nullptr); }
@@ -112,15 +116,15 @@ size_t CudaQueue::select_bytes(size_t n) {
   return run_select({}, nullptr, nullptr, nullptr, n, nullptr);
 }
 
-void CudaQueue::sort(uint64_t* keys, uint32_t* positions, size_t n, Stability stability,
+template <class K>
+void CudaQueue::sort(K* keys, uint32_t* positions, size_t n, Stability stability,
                      Temporary temporary) const {
   if (n <= kSmallSort) {
-    auto* sorted_keys = reinterpret_cast<uint64_t*>(temporary.memory);
+    auto* sorted_keys = reinterpret_cast<K*>(temporary.memory);
     auto* sorted_positions = reinterpret_cast<uint32_t*>(sorted_keys + n);
-    enqueue<const uint64_t*, const uint32_t*>(rank_kernel, divide_up(n, kBlockWarps), keys,
-                                              positions, static_cast<uint32_t>(n), sorted_keys,
-                                              sorted_positions);
-    for_each(n, CopyPairs{sorted_keys, sorted_positions, keys, positions});
+    enqueue<const K*, const uint32_t*>(rank_kernel<K>, divide_up(n, kBlockWarps), keys, positions,
+                                       static_cast<uint32_t>(n), sorted_keys, sorted_positions);
+    for_each(n, CopyPairs<K>{sorted_keys, sorted_positions, keys, positions});
     return;
   }
 
@@ -137,6 +141,9 @@ void CudaQueue::sort(uint64_t* keys, uint32_t* positions, size_t n, Stability st
     throw DeviceError(std::string("sorting: ") + error.what());
   }
 }
+
+template void CudaQueue::sort(uint32_t*, uint32_t*, size_t, Stability, Temporary) const;
+template void CudaQueue::sort(uint64_t*, uint32_t*, size_t, Stability, Temporary) const;
 
 void CudaQueue::sort_ranks(Pairs<uint32_t> from, Pairs<uint32_t> to, size_t n,
                            Temporary temporary) const {

@@ -1,0 +1,143 @@
+// The passes that set up, enlarge and empty a table's arrays. storage.h owns the memory.
+#pragma once
+
+#include "emberkv/options.h"
+#include "src/table/state.h"
+
+namespace emberkv::detail::storage {
+
+struct Begin {
+  EMBERKV_SHARED void operator()(size_t /*once*/) const {
+    memset(static_cast<void*>(state), 0, sizeof(State));
+    static_cast<RowLayout&>(state->rows) = layout;
+    state->pool.policy = policy;
+    state->pool.half_life = half_life;
+    state->pool.clock = 1;
+    state->tiers.tick = 1;  // So that a mark of 0 holds nothing.
+  }
+
+  State* state;
+  RowLayout layout;
+  Policy policy;
+  uint64_t half_life;
+};
+
+struct EmptyBucket {
+  EMBERKV_SHARED void operator()(size_t i) const { state->index.buckets[i] = {}; }
+
+  State* state;
+};
+
+struct ResetRow {
+  EMBERKV_SHARED void operator()(size_t row) const {
+    Pool& pool = state->pool;
+    pool.reset(static_cast<RowNumber>(row));
+    if (row < state->tiers.seat_count) state->tiers.seats[row].mark = 0;
+    if (row != 0) return;
+    pool.size = 0;
+    pool.ever_pinned = false;
+  }
+
+  State* state;
+};
+
+/// Moves the list of chunks to where there is room for two more, and adds those that have places.
+struct NewChunks {
+  EMBERKV_SHARED void install(Rows& rows) const {
+    for (uint32_t c = 0; c < rows.chunk_count; ++c) list[c] = rows.chunks[c];
+    rows.chunks = list;
+    if (in_hbm.places > 0) list[rows.chunk_count++] = rows.direct = in_hbm;
+    if (in_hbm.places > 0) ++rows.hbm_chunks;
+    if (in_host.places > 0) list[rows.chunk_count++] = in_host;
+    if (in_host.places > 0) rows.direct.first_place = kNoRow;
+  }
+
+  Chunk* list;
+  Chunk in_hbm;
+  Chunk in_host;
+};
+
+/// The arrays of a larger table. The old ones stay whole until Install has run.
+struct Growth {
+  State* state;
+  Index index;
+  Pool pool;  // Only its arrays and capacity.
+  Trace* traces;
+  NewChunks chunks;
+  Site* sites;
+  Seat* seats;
+  uint32_t seat_count;
+};
+
+struct CarryOver : Growth {
+  EMBERKV_SHARED void operator()(size_t i) const {
+    const auto row = static_cast<RowNumber>(i);
+    const Pool& old = state->pool;
+    if (sites != nullptr) carry_placement(row);
+    if (traces != nullptr) {
+      traces[row] = row < old.capacity ? state->baseline.traces[row] : Trace::unused(row);
+    }
+    if (row >= old.capacity) return pool.reset(row);
+    pool.scores[row] = old.scores[row];
+    pool.holds[row] = old.holds[row];
+    pool.free_rows[row] = old.free_rows[row];
+    if (!old.in_use(row)) return;
+    pool.keys[row] = old.keys[row];
+    link_row(index, old, old.keys[row], row);
+  }
+
+  EMBERKV_SHARED void carry_placement(RowNumber row) const {
+    const uint32_t old_capacity = state->pool.capacity;
+    const bool had_tiers = state->rows.sites != nullptr;
+    if (row < seat_count) seats[row] = had_tiers ? state->tiers.seats[row] : Seat{row, 0};
+    if (row >= old_capacity) {
+      sites[row] = {chunks.in_hbm.first_place + (row - old_capacity), 0};
+    } else {
+      sites[row] = had_tiers ? state->rows.sites[row] : Site{row, 0};
+    }
+  }
+};
+
+struct Install : Growth {
+  EMBERKV_SHARED void operator()(size_t /*once*/) const {
+    chunks.install(state->rows);
+    state->rows.sites = sites;
+    state->tiers.seats = seats;
+    state->tiers.seat_count = seat_count;
+    state->baseline.traces = traces;
+    state->index = index;
+
+    Pool& installed = state->pool;
+    installed.keys = pool.keys;
+    installed.scores = pool.scores;
+    installed.holds = pool.holds;
+    installed.free_rows = pool.free_rows;
+    installed.capacity = pool.capacity;
+  }
+};
+
+/// A longer list of spare places: the old ones, then those of a new chunk.
+struct MoreSpares {
+  State* state;
+  Courier courier;
+  Spares spares;
+  NewChunks chunks;
+};
+
+struct ListSpare : MoreSpares {
+  EMBERKV_SHARED void operator()(size_t i) const {
+    const Spares& old = state->tiers.spares[courier];
+    spares.places[i] = i < old.count
+                           ? old.places[i]
+                           : chunks.in_host.first_place + static_cast<uint32_t>(i - old.count);
+  }
+};
+
+struct InstallSpares : MoreSpares {
+  EMBERKV_SHARED void operator()(size_t /*once*/) const {
+    chunks.install(state->rows);
+    state->tiers.spares[courier] = spares;
+  }
+};
+
+}  // namespace emberkv::detail::storage

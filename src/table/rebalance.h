@@ -1,0 +1,96 @@
+// After a call has used its keys: warms their rows, and swaps into HBM each host row that is
+// clearly worth more than the coldest of a sample of the seats.
+#pragma once
+
+#include "src/pool/admission.h"
+#include "src/rows/host_order.h"
+#include "src/table/seating.h"
+
+namespace emberkv::detail {
+
+struct RebalanceScratch {
+  RebalanceScratch() = default;
+  RebalanceScratch(Arena& arena, size_t n)
+      : wanting(arena.take<RowNumber>(n)), swaps(arena.take<Transfer>(n)) {}
+
+  /// A plan for the mover.
+  EMBERKV_SHARED Transfer operator()(size_t position) const { return swaps[position]; }
+
+  // By position.
+  RowNumber* wanting = nullptr;  // A host row, or kNoRow.
+  Transfer* swaps = nullptr;
+};
+
+/// A team's program for one table. The batch's outcomes are final, and it begins at `first` of the
+/// scratch.
+struct Rebalance : Seating {
+  template <class Team>
+  EMBERKV_SHARED void operator()(Team& team) const {
+    const uint64_t hits = team.sum(batch.size, [&](size_t i) { return warm(i); });
+    const uint64_t swaps = team.sum(batch.size, [&](size_t i) -> uint64_t {
+      scratch.swaps[first + i] = swap_for(scratch.wanting[first + i]);
+      return scratch.swaps[first + i].to != nullptr ? 1 : 0;
+    });
+    team.finish([&] {
+      state->counters.hbm_hits += hits >> 32;
+      state->counters.host_hits += static_cast<uint32_t>(hits);
+      state->counters.swaps += swaps;
+      tiers().end_use(batch.size);
+    });
+  }
+
+  /// Returns the position's hits: those in HBM in the high half.
+  EMBERKV_SHARED uint64_t warm(size_t i) const {
+    scratch.wanting[first + i] = kNoRow;
+    const bool found = batch.outcomes[i] == Outcome::kFound;
+    if (!found && batch.outcomes[i] != Outcome::kInserted) return 0;
+    const RowNumber row = batch.rows[i];
+    const uint32_t heat = found ? heat_of(row) : 0;
+    if (found && is_sampled(i)) {
+      atomic_add(&tiers().odds.used[heat], 1);
+      sample_any_row(i);
+    }
+    const uint64_t hits = found ? batch.uses.count(i) : 0;
+    if (in_hbm(row)) {
+      poke(mark_of(row), tiers().with_heat(Mark::from(peek(mark_of(row))), heat + 1).word());
+      return hits << 32;
+    }
+    if (claim_row(row, heat + 1) && found) scratch.wanting[first + i] = row;
+    return hits;
+  }
+
+  EMBERKV_SHARED bool is_sampled(size_t i) const {
+    constexpr uint32_t kSamples = 4096;
+    return scale_hash(mix_bits(uint64_t{tiers().tick} << 32 | i), batch.size) < kSamples;
+  }
+
+  /// It tries a few, in case many are free.
+  EMBERKV_SHARED void sample_any_row(size_t i) const {
+    uint64_t bits = ~(uint64_t{tiers().tick} << 32 | i);
+    for (int attempt = 0; attempt < 8; ++attempt) {
+      bits = mix_bits(bits);
+      const RowNumber row = scale_hash(bits, state->pool.capacity);
+      if (!state->pool.in_use(row)) continue;
+      atomic_add(&tiers().odds.present[heat_of(row)], 1);
+      return;
+    }
+  }
+
+  EMBERKV_SHARED Transfer swap_for(RowNumber row) const {
+    if (row == kNoRow) return {};
+    const uint32_t heat = heat_of(row);
+    const uint32_t seat =
+        claim_seat(row, 0, [&](uint32_t seated) { return tiers().odds.favour(heat, seated); });
+    if (seat == kNoRow) return {};
+    const uint32_t in_host = site(row).place;
+    trade(row, seat, in_host);
+    const Rows& rows = state->rows;
+    return {{rows.at_place(seat), rows.at_place(in_host)}, rows.stride, true};
+  }
+
+  Arrivals batch;
+  RebalanceScratch scratch;
+  uint32_t first = 0;
+};
+
+}  // namespace emberkv::detail
