@@ -21,6 +21,8 @@ struct Workload {
   size_t bag_size;  // 0 for no pooling.
   bool adam;
   bool fresh;  // Whether a tenth of the distinct ids are new.
+  size_t hbm_percent = 100;
+  bool prefetches = false;
 };
 
 // clang-format off
@@ -59,6 +61,21 @@ struct CopyFirstColumn {
   float* column;
 };
 
+struct Pause {
+  __device__ static uint64_t now() {
+    uint64_t time = 0;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+  }
+
+  __device__ void operator()(size_t /*once*/) const {
+    for (const uint64_t start = now(); now() - start < nanoseconds;) {
+    }
+  }
+
+  uint64_t nanoseconds;
+};
+
 class TrainBench : GpuTimer {
  public:
   explicit TrainBench(const Workload& workload) : w_(workload) {
@@ -74,20 +91,55 @@ class TrainBench : GpuTimer {
   }
 
   double sample() {
-    for (size_t t = 0; t < w_.tables; ++t) {
-      const Draw draw{Mix::kZipf, (t + 1) * w_.capacity, w_.capacity, ++seed_};
-      passes.for_each(w_.ids, MakeId{draw, w_.fresh, ids_of(t)});
-    }
+    draw(ids_.get());
     const size_t checked = seed_ / w_.tables % w_.tables;
     const std::vector<float> before = rows_now(checked);
-    const Tape tape{tape_.get(), Embeddings::tape_bytes(w_.tables * w_.ids)};
-    const double seconds = time([&] {
-      embeddings_.forward(features_, outputs_, tape, stream);
-      embeddings_.backward(features_, gradients_, tape, stream);
-    });
+    const double seconds = time([&] { step(features_); });
     check_output(checked, before);
     check_update(checked, before);
     return seconds;
+  }
+
+  /// The time for each step of a loop, once the rows have found their tiers. Each step also takes
+  /// `pause` seconds between forward and backward, as the dense part of a model would.
+  double sample_loop(benchmark::State& state, double pause) {
+    constexpr size_t kSteps = 16;
+    constexpr int kRounds = 16;
+    const size_t batch = w_.tables * w_.ids;
+    const GpuArray<Key> ids = gpu_array<Key>((kSteps + 2) * batch);
+    const detail::OwnedStream side = detail::make_stream();
+    const auto features_of = [&](size_t s) {
+      std::vector<Feature> features = features_;
+      for (Feature& feature : features)
+        feature.ids = ids.get() + s * batch + feature.table * w_.ids;
+      return features;
+    };
+    const auto run_steps = [&](size_t first, size_t end) {
+      for (size_t s = first; s < end; ++s) {
+        if (w_.prefetches) embeddings_.prefetch(features_of(s + 1), side.get());
+        step(features_of(s), pause);
+      }
+    };
+
+    double seconds = 0;
+    Statistics before;
+    for (int round = 0; round < kRounds; ++round) {
+      for (size_t s = 0; s < kSteps + 2; ++s) draw(ids.get() + s * batch);
+      wait();
+      run_steps(0, 1);
+      before = embeddings_.table<float>(0).statistics(stream);
+      seconds = seconds_for([&] {
+        run_steps(1, kSteps + 1);
+        embeddings_.prefetch({}, stream);
+        wait();
+      });
+    }
+    const Statistics after = embeddings_.table<float>(0).statistics(stream);
+    state.counters["host_hit_percent"] =
+        100.0 * static_cast<double>(after.host_tier.hits - before.host_tier.hits) /
+        static_cast<double>(after.hits - before.hits);
+    sample();  // For its checks.
+    return seconds / kSteps;
   }
 
   /// In the latest sample.
@@ -100,12 +152,28 @@ class TrainBench : GpuTimer {
  private:
   std::vector<EmbeddingTable> tables() const {
     EmbeddingTable table{{w_.capacity, 0, w_.dim}};
+    table.options.hbm_budget = w_.capacity * w_.hbm_percent / 100 * w_.dim * sizeof(float);
+    if (w_.hbm_percent == 100) table.options.hbm_budget = kUnlimited;
     table.optimizer = Sgd{kRate};
     if (w_.adam) table.optimizer.emplace<Adam>().lr = kRate;
     return std::vector(w_.tables, table);
   }
 
   Key* ids_of(size_t table) const { return ids_.get() + table * w_.ids; }
+
+  void draw(Key* ids) {
+    for (size_t t = 0; t < w_.tables; ++t) {
+      const Draw draw{Mix::kZipf, (t + 1) * w_.capacity, w_.capacity, ++seed_};
+      passes.for_each(w_.ids, MakeId{draw, w_.fresh, ids + t * w_.ids});
+    }
+  }
+
+  void step(const std::vector<Feature>& features, double pause = 0) {
+    const Tape tape{tape_.get(), Embeddings::tape_bytes(w_.tables * w_.ids)};
+    embeddings_.forward(features, outputs_, tape, stream);
+    if (pause > 0) passes.for_each(1, Pause{static_cast<uint64_t>(pause * 1e9)});
+    embeddings_.backward(features, gradients_, tape, stream);
+  }
 
   void fill_table(size_t table) {
     const Tape tape{tape_.get(), Embeddings::tape_bytes(w_.ids)};
@@ -174,6 +242,19 @@ void add_train_cases(const Settings& settings) {
                    sizeof(Key) + 2 * workload.dim * sizeof(float));
       return seconds;
     });
+  }
+  for (const size_t percent : {100, 25, 10}) {
+    for (const bool prefetches : {false, true}) {
+      Workload workload = kWorkloads[0];
+      workload.hbm_percent = percent;
+      workload.prefetches = prefetches;
+      const std::string name = "tier_train/hbm:" + std::to_string(percent);
+      add_case(name + (prefetches ? "/prefetch" : ""), [=](benchmark::State& state) {
+        TrainBench bench(workload);
+        state.counters["us_with_4ms_of_model"] = 1e6 * bench.sample_loop(state, 0.004);
+        return bench.sample_loop(state, 0);
+      });
+    }
   }
 }
 

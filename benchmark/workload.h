@@ -41,11 +41,18 @@ EMBERKV_SHARED inline uint64_t permuted(uint64_t i, uint64_t n, uint64_t seed) {
   return i;
 }
 
+inline constexpr double kZipfPower = 1 - 1.05;
+
+/// The share of zipf_rank's draws that fall on the first `top` of n ranks.
+inline double zipf_share(double top, double n) {
+  return (std::pow(top + 1, kZipfPower) - 1) / (std::pow(n + 1, kZipfPower) - 1);
+}
+
 /// Turns a draw's number into a rank in [0, n), by Zipf's law with exponent 1.05.
 EMBERKV_SHARED inline uint64_t zipf_rank(uint64_t draw, uint64_t n) {
-  constexpr double kPower = 1 - 1.05;
   const double uniform = static_cast<double>(splitmix64(~draw) >> 11) * 0x1p-53;
-  const double rank = pow((pow(static_cast<double>(n + 1), kPower) - 1) * uniform + 1, 1 / kPower);
+  const double rank =
+      pow((pow(static_cast<double>(n + 1), kZipfPower) - 1) * uniform + 1, 1 / kZipfPower);
   return detail::lesser(static_cast<uint64_t>(rank), n) - 1;
 }
 
