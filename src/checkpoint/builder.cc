@@ -69,10 +69,11 @@ struct Builder::Work {
   /// After a failure some entries are missing, so there must be no commit.
   template <class Step>
   void run(const Step& step) {
-    if (broken) throw InvalidArgument("import: an earlier call has failed");
-    broken = true;
+    if (closed)
+      throw InvalidArgument("import: it has been committed, or an earlier call has failed");
+    closed = true;
     step();
-    broken = false;
+    closed = false;
   }
 
   std::size_t chunk_bytes;
@@ -80,7 +81,7 @@ struct Builder::Work {
   Draft draft;
   Staging staging;
   ChunkWriter writer;
-  bool broken = false;
+  bool closed = false;
 
   // The chunk that is being filled.
   std::size_t table = 0;
@@ -133,6 +134,7 @@ CheckpointInfo Builder::commit() {
     work.flush();
     work.writer.finish();
   });
+  work.closed = true;
   for (SavedTable& table : work.manifest.tables) {
     fit_capacity(table.parts[0], table.settings.options);
   }

@@ -7,6 +7,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+static_assert(XXH_VERSION_NUMBER >= 800, "before xxHash 0.8, XXH3 gave other values");
+
 namespace emberkv::detail::checkpoint {
 
 struct Checksum::State {

@@ -76,6 +76,7 @@ void Draft::abort() noexcept {
 }
 
 CheckpointInfo Draft::commit(const Manifest& manifest) {
+  if (may_be_live_) throw InvalidArgument("commit: it has been called before");
   const std::string path = folder_ / kManifestName;
   const std::string text = encode(manifest);
   if (text.size() > kMaxManifestBytes) {

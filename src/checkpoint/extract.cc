@@ -29,7 +29,7 @@ Vitals Extract::vitals() const {
   return vitals;
 }
 
-Fetches Extract::fetches(Section section, bool by_row) const {
+Fetches Extract::fetches(Section section) const {
   Fetches fetches;
   for (const Part* part : parts_) {
     for (const Chunk& chunk : part->sections[section]) {
@@ -37,7 +37,6 @@ Fetches Extract::fetches(Section section, bool by_row) const {
       Fetch& fetch = fetches.emplace_back(*table_, *part, section, chunk);
       fetch.share = choice_.share;
       if (!choice_.optimizer_state) fetch.layout.drop(Column::kState);
-      if (section == Section::kEntries && !by_row) fetch.layout.drop(Column::kNumbers);
     }
   }
   return fetches;

@@ -27,8 +27,7 @@ class Extract {
   /// The first part's, but the clock and all else that only grows is the greatest of any.
   Vitals vitals() const;
 
-  /// Entries keep their row numbers only `by_row`.
-  Fetches fetches(Section section, bool by_row = false) const;
+  Fetches fetches(Section section) const;
 
  private:
   Choice choice_;

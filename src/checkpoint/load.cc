@@ -1,4 +1,4 @@
-// The calls that read a checkpoint, and the settings of the tables that they make.
+// The calls that load a checkpoint, and the settings of the tables that they make.
 #include <algorithm>
 
 #include "src/checkpoint/census.h"
@@ -105,20 +105,6 @@ CheckpointInfo load_into(const Subject& subject, const Location& from, const Loa
   CheckpointInfo info = info_of(opened.manifest());
   restore(opened, subject, options, Age::kExisting);
   return info;
-}
-
-CheckpointInfo inspect(const Location& location) {
-  return info_of(read_manifest(Folder(location)));
-}
-
-CheckpointInfo verify(const Location& location, const OnProgress& progress) {
-  const Opened opened(location);
-  const Fetches fetches = all_chunks(opened.manifest());
-  check_sizes(opened.data(), fetches);
-  Meter meter{progress, bytes_of(fetches)};
-  meter.add(0);
-  verify_chunks(opened.data(), fetches, staging_for(fetches), meter);
-  return info_of(opened.manifest());
 }
 
 }  // namespace emberkv::detail::checkpoint

@@ -13,11 +13,8 @@ Target::Target(const Opened& opened, Member& member, const Choice& choice,
       extract_(opened.manifest(), choice),
       by_row_(restores_by_row()) {
   for (const Section section : kSections) {
-    const bool of_rows = section == Section::kVacated || section == Section::kFreeRows;
-    if (by_row_ ? section == Section::kErased : of_rows) continue;
-    for (const Fetch& fetch : extract_.fetches(section, by_row_)) {
-      if (section != Section::kAdmission || takes_admission(*fetch.part)) fetches_.push_back(fetch);
-    }
+    const Fetches own = extract_.fetches(section);
+    fetches_.insert(fetches_.end(), own.begin(), own.end());
   }
 }
 
@@ -105,26 +102,33 @@ Vitals Target::vitals_after() const {
   return own;
 }
 
-void Target::apply(const Fetch& fetch, Columns columns, const Staging& staging) {
+void Target::apply(const Fetch& fetch, const Columns& columns, const Staging& staging) {
   switch (fetch.section) {
     case Section::kErased:
-      return writer_->erase(columns);
+      if (!by_row_) writer_->erase(columns);
+      break;
     case Section::kVacated:
-      return writer_->vacate(columns);
-    case Section::kFreeRows:
-      writer_->set_free_rows(free_position_, columns);
-      free_position_ += columns.size;
-      return;
-    case Section::kAdmission:
-      return writer_->set_admission(columns, options_.merge || extract_.parts().size() > 1);
+      if (by_row_) writer_->vacate(columns);
+      break;
     case Section::kEntries:
+      by_row_ ? writer_->place(columns) : store(fetch.layout, columns, staging);
+      break;
+    case Section::kFreeRows:
+      if (by_row_) writer_->set_free_rows(free_position_, columns);
+      free_position_ += columns.size;
+      break;
+    case Section::kAdmission:
+      if (!takes_admission(*fetch.part)) break;
+      writer_->set_admission(columns, options_.merge || extract_.parts().size() > 1);
       break;
   }
-  if (by_row_) return writer_->place(columns);
+}
+
+void Target::store(const Layout& layout, Columns columns, const Staging& staging) {
   if (cut_) {
     bool* present = staging.flags();
     if (!replaces()) writer_->contains(columns, present);
-    fetch.layout.keep_if(columns, [&](std::size_t i) {
+    layout.keep_if(columns, [&](std::size_t i) {
       return (!replaces() && present[i]) || cut_->admits(Cut::rank_of(columns, i));
     });
   }

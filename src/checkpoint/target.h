@@ -16,7 +16,7 @@ class Target {
  public:
   Target(const Opened& opened, Member& member, const Choice& choice, const LoadOptions& options);
 
-  /// All that it will apply, in order.
+  /// In order. It reads the small sections that it has no use for too, so that damage shows early.
   const Fetches& fetches() const { return fetches_; }
 
   // These change no key. Each throws if the load cannot go ahead.
@@ -31,7 +31,7 @@ class Target {
   // From here on, the table is being changed.
 
   void begin();
-  void apply(const Fetch& fetch, Columns columns, const Staging& staging);
+  void apply(const Fetch& fetch, const Columns& columns, const Staging& staging);
 
   /// `whole` says whether the same kind of tables is loaded as was saved, and as many.
   void finish(bool whole, bool trains);
@@ -43,6 +43,7 @@ class Target {
   bool takes_admission(const Part& part) const;
   void find_room(const Census& census, std::uint64_t size, std::uint64_t capacity);
   Vitals vitals_after() const;
+  void store(const Layout& layout, Columns columns, const Staging& staging);
 
   const Opened& opened_;
   Member& member_;
