@@ -49,7 +49,9 @@ emberkv_library(emberkv backend memory table)
 emberkv_library(embeddings embedding)
 target_link_libraries(emberkv_embeddings PUBLIC emberkv::emberkv)
 
-option(EMBERKV_CHECKPOINT "Build emberkv::checkpoint, which needs nlohmann_json and xxHash" ON)
+# A project that includes this one must ask for it, because it may download its two libraries.
+option(EMBERKV_CHECKPOINT "Build emberkv::checkpoint, which needs nlohmann_json and xxHash"
+  ${PROJECT_IS_TOP_LEVEL})
 if(EMBERKV_CHECKPOINT)
   # Finds the folder of a header on this machine, or else among the pinned packages.
   function(emberkv_find_header variable header)
