@@ -1,0 +1,44 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+load("//bazel:defs.bzl", "COPTS")
+
+package(default_testonly = True)
+
+cc_library(
+    name = "support",
+    srcs = [
+        "memory_file_system.cc",
+        "support.cc",
+    ],
+    hdrs = [
+        "memory_file_system.h",
+        "support.h",
+    ],
+    copts = COPTS,
+    visibility = [":__subpackages__"],
+    deps = [
+        "//:checkpoint",
+        "//src/checkpoint",
+        "//tests/support",
+    ],
+)
+
+cc_binary(
+    name = "save_until_killed",
+    srcs = ["save_until_killed.cc"],
+    copts = COPTS,
+    deps = ["//:checkpoint"],
+)
+
+# It finds its data from the working directory. tools/fuzz builds the fuzzers.
+cc_test(
+    name = "checkpoint_test",
+    size = "large",
+    srcs = glob(["*_test.cc"]),
+    copts = COPTS,
+    data = [":save_until_killed"],
+    deps = [
+        ":support",
+        "//tests/embedding:trainer",
+        "//tests/support:main",
+    ],
+)
