@@ -10,6 +10,11 @@ load(":page_test.bzl", "page_test")
     for name, page, deps in [
         ("readme_test", "//:README.md", []),
         (
+            "checkpoints_test",
+            "checkpoints.md",
+            ["//:checkpoint"],
+        ),
+        (
             "reference_test",
             "reference.md",
             ["//:custom"],
