@@ -32,6 +32,7 @@ cuda_library(
 cc_binary(
     name = "emberkv_benchmark",
     srcs = [
+        "checkpoint_cases.cc",
         "cpu_cases.cc",
         "hit_rate_cases.cc",
         "main.cc",
@@ -39,6 +40,8 @@ cc_binary(
     copts = COPTS,
     deps = [
         ":harness",
+        "//:checkpoint",
+        "//src/snapshot",
         "@libraries//:abseil",
         "@libraries//:cli11",
     ] + if_cuda([":gpu_cases"]),

@@ -16,6 +16,7 @@ struct Settings {
   std::size_t capacity = 0;
   std::size_t batch = std::size_t{1} << 20;
   int samples = 15;
+  std::string folder = "/var/tmp";  // Unlike /tmp, it is seldom in memory.
 
   std::size_t capacity_at(std::size_t dim) const {
     if (capacity != 0) return capacity;
@@ -49,6 +50,7 @@ void add_gpu_cases(const Settings& settings);
 void add_train_cases(const Settings& settings);
 void add_tier_cases(const Settings& settings);
 void add_cpu_cases(const Settings& settings);
+void add_checkpoint_cases(const Settings& settings);
 void add_hit_rate_cases();
 
 }  // namespace emberkv::bench

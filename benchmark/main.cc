@@ -20,6 +20,7 @@ int run(int argc, char** argv) {
       ->check(CLI::Range(std::size_t{1}, emberkv::kMaxBatch));
   app.add_option("--samples", settings.samples, "Timed calls in each case; the median is reported")
       ->check(CLI::PositiveNumber);
+  app.add_option("--folder", settings.folder, "On the disk that the checkpoint cases are to use");
   app.footer(
       "Google Benchmark's flags work too, such as --benchmark_filter=REGEX,\n"
       "--benchmark_list_tests and --benchmark_out=FILE.json.");
@@ -42,6 +43,7 @@ int run(int argc, char** argv) {
   if (emberkv::gpu_count() == 0) {
     std::cerr << "There is no GPU, so only the cases that run on the CPU are listed.\n";
   }
+  emberkv::bench::add_checkpoint_cases(settings);
 #ifdef EMBERKV_GPU_CASES
   if (emberkv::gpu_count() > 0) {
     emberkv::bench::add_train_cases(settings);  // First, because the other cases keep their table.
