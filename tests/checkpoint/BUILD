@@ -35,7 +35,7 @@ cc_test(
     size = "large",
     srcs = glob(["*_test.cc"]),
     copts = COPTS,
-    data = [":save_until_killed"],
+    data = [":save_until_killed"] + glob(["format_1/**"]),
     deps = [
         ":support",
         "//tests/embedding:trainer",
