@@ -30,7 +30,7 @@ def command(capsys):
         out, err = capsys.readouterr()
         assert ended.value.code == status, err
         if status:
-            assert re.fullmatch(r"emberkv: .+\n", err)
+            assert re.fullmatch(r"\n?emberkv: .+\n", err)
         return out, err
 
     return run

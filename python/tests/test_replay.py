@@ -1,7 +1,9 @@
 import gzip
 import json
+import signal
 import subprocess
 import sys
+import threading
 from collections import OrderedDict
 
 import numpy as np
@@ -185,3 +187,13 @@ def test_the_command_starts_without_its_heavier_libraries():
         sys.modules.update(dict.fromkeys(["duckdb", "matplotlib", "pyarrow", "torch"]))
         runpy.run_module("emberkv", run_name="__main__")"""
     assert "replay" in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
+def test_ctrl_c_stops_a_query_that_would_not_end(command, log, monkeypatch):
+    def endless_query(*_):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return "SELECT bit_xor(n) FROM range(1000000000000000) numbers(n)"
+
+    monkeypatch.setattr("emberkv._command.log.Log._query", endless_query)
+    _, err = command("replay", log("id\n1\n"), "--column", "id", "--capacity", 5, status=130)
+    assert "interrupted" in err

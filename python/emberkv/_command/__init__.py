@@ -30,8 +30,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         emberkv.main(arguments or ["--help"], "emberkv", standalone_mode=False)
     except click.Abort:
         _fail("interrupted", _INTERRUPTED)
-    except click.ClickException as error:
-        _fail(error.format_message(), error.exit_code)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "emberkv"
+        _fail(f"{error.format_message()} (see {command} --help)", error.exit_code)
     except OSError as error:  # Ours have the path in their message.
         _fail(error.strerror if error.strerror and not error.filename else str(error), _FAILED)
     except (ImportError, MemoryError, ValueError) as error:

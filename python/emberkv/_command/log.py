@@ -5,6 +5,7 @@ No text of the user's enters a query: columns go by number, and the rest as vari
 
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +14,11 @@ import duckdb
 import numpy as np
 import pyarrow
 from numpy.typing import NDArray
+
+Database = duckdb.DuckDBPyConnection
+
+#: The next keys, and how many rows among them were left out for an empty id or time.
+Piece = tuple[NDArray[np.int64], int]
 
 _PIECE = 1 << 16
 _SETTINGS = {"memory_limit": "1GiB", "autoinstall_known_extensions": "false"}
@@ -56,8 +62,7 @@ class Log:
     header: bool
     encoding: str
 
-    def pieces(self) -> Iterator[tuple[NDArray[np.int64], int]]:
-        """Yields the keys in order, with how many rows were left out for an empty id or time."""
+    def pieces(self) -> Iterator[Piece]:
         with (
             TemporaryDirectory(prefix="emberkv-") as folder,
             duckdb.connect(config={**_SETTINGS, "temp_directory": folder}) as database,
@@ -66,23 +71,27 @@ class Log:
             link = Path(folder, "log")
             link.symlink_to(self.path.absolute())
             try:
-                for piece in database.sql(self._query(database, link)).to_arrow_reader(_PIECE):
-                    keys = piece.column(0)
-                    yield keys.drop_null().to_numpy(), keys.null_count
+                pieces = self._read(database, link, *self._reader())
+                yield from _interruptibly(pieces, database)
             except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's on as the latter.
                 cause = self._cause(str(error).replace(str(link), self.path.name))
                 raise ValueError(f"{self.path}: {cause}") from None
 
-    def _query(self, database: duckdb.DuckDBPyConnection, link: Path) -> str:
+    def _read(
+        self, database: Database, link: Path, function: str, options: dict[str, object]
+    ) -> Iterator[Piece]:
         database.execute(f"SET enable_progress_bar = false; SET TimeZone = 'UTC'; {_MACROS}")
-        function, options = self._reader()
         for name, value in {"path": str(link), "format": self.time_format, **options}.items():
             database.execute(f'SET VARIABLE "{name}" = ?', [value])
         named = "".join(f""", "{name}" = getvariable('{name}')""" for name in options)
         source = f"{function}(getvariable('path'){named})"
         columns = [column[:2] for column in database.sql(f"DESCRIBE FROM {source}").fetchall()]
         source += f" AS log({', '.join(f'c{number}' for number in range(len(columns)))})"
+        for piece in database.sql(self._query(source, columns)).to_arrow_reader(_PIECE):
+            keys = piece.column(0)
+            yield keys.drop_null().to_numpy(), keys.null_count
 
+    def _query(self, source: str, columns: list[tuple[str, str]]) -> str:
         ids, _ = self._find(self.column, columns)
         if self.order_by is None:
             return f"SELECT key_of(text_of({ids})) FROM {source}"
@@ -145,6 +154,19 @@ class Log:
         if "sniffing" in error:
             return f"cannot be read as CSV: {_UNEVEN}"
         return re.split(r"\n\s*\n|Possible", error.split(" Error: ", 1)[-1])[0]
+
+
+def _interruptibly(pieces: Iterator[Piece], database: Database) -> Iterator[Piece]:
+    """On the main thread, DuckDB would put Ctrl-C off until it had sorted, or lose it."""
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(lambda: None).result()  # Starts it, before there is anything to interrupt.
+        try:
+            while piece := thread.submit(lambda: next(pieces, None)).result():
+                yield piece
+        finally:
+            idle = thread.submit(lambda: None)
+            while not wait([idle], timeout=0.01).done:
+                database.interrupt()
 
 
 def _plain(name: str) -> str:
