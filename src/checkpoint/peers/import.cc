@@ -45,6 +45,7 @@ std::size_t row_bytes_of(const ImportOptions& options) {
 /// A table to import, whichever system wrote it.
 struct Source {
   ImportOptions options;
+  std::uint64_t size;
   Widths widths;
   std::function<void(const OnPiece&)> read;
   std::uint64_t steps = 0;
@@ -56,7 +57,7 @@ Source source_of(const Dump& dump, const ImportOptions& options) {
     Meter meter{progress, dump.bytes()};
     dump.read(meter, receive);
   };
-  return {options, dump.widths(), read};
+  return {options, dump.size(), dump.widths(), read};
 }
 
 /// The others keep the initial value in their accumulators, which come first in the state.
@@ -72,6 +73,9 @@ void subtract_initial_squares(const Rule& rule, std::size_t dim, const Piece& pi
 
 TableSpec spec_of(const Source& source, std::size_t number) {
   const ImportOptions& options = source.options;
+  const std::uint64_t capacity = std::max<std::uint64_t>(options.capacity, source.size);
+  require(capacity <= kMaxCapacity, "a table holds at most " + std::to_string(kMaxCapacity) +
+                                        " keys, not " + std::to_string(capacity));
   EmbeddingTable settings;
   settings.options.capacity = options.capacity;
   settings.options.dim = options.dim;
@@ -184,8 +188,8 @@ CheckpointInfo import_tfra(const TfraVariables& variables, const std::string& pa
   const auto read = [&](const OnPiece& receive) {
     join_slots(embeddings, slots, path, options.progress, receive);
   };
-  const std::size_t row_bytes = embeddings.widths().row;
-  return write({{options, {row_bytes, 0, needed * row_bytes}, read, variables.steps}}, path);
+  const Widths widths{embeddings.widths().row, 0, needed * embeddings.widths().row};
+  return write({{options, embeddings.size(), widths, read, variables.steps}}, path);
 }
 
 CheckpointInfo import_dynamicemb(const std::string& folder, const std::string& path,

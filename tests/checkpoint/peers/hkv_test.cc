@@ -86,6 +86,8 @@ TEST_F(Hkv, WrongOptionsAreErrors) {
   options_.optimizer = Adam{0.1F, 1.5};
   expect_error(import, {"beta1"});
   options_.optimizer.reset();
+  options_.capacity = kMaxCapacity + 1;
+  expect_error(import, {"at most 3000000000 keys"});
   options_.dim = 4;
   expect_error(import, {at("v"), "(12 a key)", "dim"});
   options_.dim = 0;
