@@ -112,6 +112,12 @@ void bind_embeddings(nb::module_& module) {
           },
           WithoutGil())
       .def(
+          "prefetch",
+          [](EmbeddingCore& core, const Features& features, StreamHandle stream) {
+            core.prefetch(features, stream_of(stream));
+          },
+          WithoutGil())
+      .def(
           "step",
           [](EmbeddingCore& core, const Dense<const float>& scale, StreamHandle stream) {
             core.step(scale.data(), stream_of(stream));

@@ -46,7 +46,7 @@ void use_in_batches(TableCore& table, const Dense<const Key, nb::device::cpu>& k
   }
 }
 
-nb::dict statistics(TableCore& table, StreamHandle stream) {
+nb::tuple statistics(TableCore& table, StreamHandle stream) {
   const Statistics counts = [&] {
     const nb::gil_scoped_release released;
     return table.statistics(stream_of(stream));
@@ -62,7 +62,10 @@ nb::dict statistics(TableCore& table, StreamHandle stream) {
   fields["device_bytes"] = counts.device_bytes;
   fields["pinned_bytes"] = counts.pinned_bytes;
   fields["host_bytes"] = counts.host_bytes;
-  return fields;
+  const auto of = [](const TierStatistics& tier) {
+    return nb::make_tuple(tier.capacity, tier.hits, tier.bytes_moved_in);
+  };
+  return nb::make_tuple(fields, of(counts.hbm_tier), of(counts.host_tier));
 }
 
 }  // namespace
@@ -115,6 +118,12 @@ void bind_table(nb::module_& module) {
           WithoutGil())
       .def(
           "clear", [](TableCore& table, StreamHandle stream) { table.clear(stream_of(stream)); },
+          WithoutGil())
+      .def(
+          "prefetch",
+          [](TableCore& table, const Keys& keys, StreamHandle stream) {
+            table.prefetch(batch_of(keys), stream_of(stream));
+          },
           WithoutGil())
       .def(
           "reserve",

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 from emberkv._checkpoint import BackgroundSave, Share
 from emberkv._core import CheckpointError, gpu_count
-from emberkv._hash_table import HashTable, Outcome, Statistics
+from emberkv._hash_table import HashTable, Outcome
 from emberkv._initializers import Constant, Initializer, Normal, TruncatedNormal, Uniform
 from emberkv._optimizers import SGD, Adagrad, Adam, AdamW, Ftrl, Optimizer, RowwiseAdagrad
+from emberkv._statistics import Statistics, TierStatistics
 
 __all__ = [
     "SGD",
@@ -27,6 +28,7 @@ __all__ = [
     "RowwiseAdagrad",
     "Share",
     "Statistics",
+    "TierStatistics",
     "TruncatedNormal",
     "Uniform",
     "gpu_count",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,6 +25,8 @@ from emberkv._checks import DTYPES, check_choice, check_integer, check_scores, n
 from emberkv._core import Call
 from emberkv._device import current_stream, resolve_device
 from emberkv._options import AllocatorName, Policy, native_options, place, resolve_dtype
+from emberkv._prefetch import Prefetcher
+from emberkv._statistics import Statistics, TierStatistics
 
 if TYPE_CHECKING:
     import torch
@@ -43,22 +44,6 @@ class Outcome(IntEnum):
     FOUND = 1  #: In the table before the call.
     INSERTED = 2  #: New, and now in the table.
     REFUSED = 3  #: New, and there was no row for it. Or pinned, and so not erased.
-
-
-@dataclass(frozen=True)
-class Statistics:
-    """Counts since the table was made, and the memory that it holds now."""
-
-    size: int
-    capacity: int
-    hits: int
-    misses: int
-    inserts: int
-    evictions: int
-    refusals: int
-    device_bytes: int
-    pinned_bytes: int
-    host_bytes: int
 
 
 class HashTable(Checkpointed):
@@ -150,6 +135,7 @@ class HashTable(Checkpointed):
         self._policy = options.policy.name
         self._device = device
         self._dtype = dtype
+        self._prefetcher = Prefetcher(device)
 
     # Reading. These leave scores alone.
 
@@ -163,6 +149,11 @@ class HashTable(Checkpointed):
     def contains(self, keys: Array) -> Array:
         found: Array = self._run(Call.locate, *self._take(keys)) == Outcome.FOUND
         return found
+
+    def prefetch(self, keys: Array) -> None:
+        """Under an hbm_budget, starts to bring the rows of a coming call into GPU memory."""
+        _, batch = self._take(keys)
+        self._prefetcher.run([batch], lambda stream: self._core.prefetch(lend(batch), stream))
 
     # Inserting. A new key takes a free row, else a colder key's row, else it is refused.
 
@@ -253,7 +244,8 @@ class HashTable(Checkpointed):
 
     def statistics(self) -> Statistics:
         """Waits."""
-        return Statistics(**self._core.statistics(self._stream()))
+        counts, hbm, host = self._core.statistics(self._stream())
+        return Statistics(**counts, hbm_tier=TierStatistics(*hbm), host_tier=TierStatistics(*host))
 
     def __len__(self) -> int:
         """Waits."""

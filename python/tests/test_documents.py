@@ -1,22 +1,53 @@
 """The manual's snippets, and the example."""
 
+import json
 import re
 import runpy
 from pathlib import Path
 
+import numpy
 import pandas as pd
 import pytest
 import torch
 
+import emberkv
+
 ROOT = Path(__file__).resolve().parents[2]
+
+
+def code_of(page):
+    snippets = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    assert snippets
+    return "".join(snippets)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/pytorch.md"])
 def test_the_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    snippets = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-    assert snippets
-    exec("".join(snippets), {})
+    exec(code_of(page), {})
+
+
+def test_numpy_and_json_alone_open_a_checkpoint(device, tmp_path):
+    module = emberkv.torch.Embedding(10, 3, optimizer=emberkv.Adam(), device=device)
+    module(torch.tensor([7, -3, 2**62], device=device)).square().sum().backward()
+    module.save(tmp_path)
+    saved = module.state_dict()
+
+    read = {"json": json, "numpy": numpy, "path": tmp_path}
+    exec(code_of("docs/checkpoint-format.md"), read)
+    assert isinstance(read["rows"], numpy.memmap)
+    for column in ("scores", "state"):
+        read[column] = numpy.load(read["data"] / read["chunk"][column]["file"])
+    for column in ("keys", "rows", "scores"):
+        assert read[column].tolist() == saved[f"tables.table.{column}"].tolist()
+    assert read["state"].tolist() == saved["tables.table.optimizer_state"].tolist()
+
+
+def test_the_example_of_prefetching_finds_more_rows_in_hbm(device, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["", "--device", device])
+    runpy.run_path(str(ROOT / "examples/pytorch/prefetch.py"), run_name="__main__")
+    without, ahead = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
+    assert 0.1 < without < 0.9 < ahead
 
 
 def test_the_example_matches_nn_embedding(device, tmp_path, monkeypatch, capsys):

@@ -6,6 +6,7 @@ import secrets
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +17,9 @@ from emberkv import _core
 from emberkv._checks import check_integer
 from emberkv._device import current_stream, resolve_device
 from emberkv._hash_table import HashTable
+from emberkv._prefetch import Prefetcher
 from emberkv.torch import _state
+from emberkv.torch._call import Feature
 from emberkv.torch._config import ModuleConfig, TableConfig
 
 _engines: weakref.WeakValueDictionary[int, Engine] = weakref.WeakValueDictionary()
@@ -62,6 +65,7 @@ class Engine:
         self.shared = shared
         self.device = device
         self.torch_device = torch.device(device)
+        self._prefetcher = Prefetcher(device)
         self.scale.grad = None
         self.scale.data = self.scale.to(device)  # In place, because the optimizer holds it.
         self.scale.grad = torch.ones_like(self.scale)
@@ -101,6 +105,11 @@ class Engine:
                     self._scale().add_(gradient.detach().sum() * 0)  # NaN if any overflowed.
         lent = [None if each is None else to_dlpack(_with_dense_rows(each)) for each in gradients]
         self.core.backward(features, lent, to_dlpack(tape), self.stream())
+
+    def prefetch(self, features: Sequence[Feature]) -> None:
+        if any(config.hbm_budget is not None for config in self.configs.values()):
+            call = partial(self.core.prefetch, [feature.native() for feature in features])
+            self._prefetcher.run([feature.ids for feature in features], call)
 
     def step(self, loss_scale: Tensor | None) -> None:
         if loss_scale is not None:

@@ -17,6 +17,8 @@ _MODES = ("sum", "mean")
 
 
 class _OneTable(TablesModule):
+    _reader: FeatureReader
+
     def __init__(self, capacity: int, dim: int, options: dict[str, Any]) -> None:
         shared = {f.name: options.pop(f.name) for f in fields(ModuleConfig) if f.name in options}
         self.config = TableConfig(capacity, dim, **options)
@@ -33,6 +35,10 @@ class _OneTable(TablesModule):
     def table(self) -> HashTable:
         """The embeddings, to read or change. A key inserted here has fresh optimizer state."""
         return self._engine.tables[0]
+
+    def prefetch(self, ids: Tensor, *unused: Any, **also_unused: Any) -> None:
+        """Takes the arguments of a coming forward, and starts to bring its rows into GPU memory."""
+        self._engine.prefetch([self._reader.sequence(self._engine.torch_device, False, ids, None)])
 
     def extra_repr(self) -> str:
         return f"{self.config.capacity}, {self.config.dim}, optimizer={self.config.optimizer}"
@@ -167,6 +173,17 @@ class EmbeddingBagCollection(TablesModule):
                 self._readers[name].bags(self._engine.torch_device, training, *arguments)
             )
         return dict(zip(inputs, self._embed(features, training), strict=True)) if features else {}
+
+    def prefetch(self, inputs: Mapping[str, Bags | tuple[Any, ...] | Tensor]) -> None:
+        """Takes the inputs of a coming forward, and starts to bring its rows into GPU memory."""
+        features = []
+        for name, bags in inputs.items():
+            check_choice("a feature in inputs", name, self._readers)
+            ids = bags[0] if isinstance(bags, tuple) else bags
+            features.append(
+                self._readers[name].sequence(self._engine.torch_device, False, ids, None)
+            )
+        self._engine.prefetch(features)
 
     @classmethod
     def _arguments(cls, tables: dict[str, dict[str, Any]]) -> dict[str, Any]:
