@@ -166,7 +166,7 @@ double time_stall(benchmark::State& state, Bench& bench) {
     std::optional<BackgroundSave> saving;
     const double seconds =
         seconds_for([&] { saving = save_in_background(bench.table, bench.path("saved")); });
-    saving.value().wait();
+    if (saving) saving->wait();
     return seconds;
   };
   return bench.compare(state, own,
@@ -198,7 +198,7 @@ double time_pass(Bench& bench, Pass pass, bool cold) {
   if (pass == Pass::kNewTable) {
     std::optional<HashTable<float>> loaded;
     const double seconds = seconds_for([&] { loaded = load_table<float>(path); });
-    require(loaded.value().size() == bench.table.capacity(), "every key");
+    require(loaded && loaded->size() == bench.table.capacity(), "every key");
     return seconds;
   }
 

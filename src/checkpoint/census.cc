@@ -1,6 +1,5 @@
 #include "src/checkpoint/census.h"
 
-#include <utility>
 #include <vector>
 
 namespace emberkv::detail::checkpoint {
@@ -16,9 +15,9 @@ void scan(const Census& census, Fetches fetches, bool with_ranks, const Visit& v
       if (!(column == Column::kKeys ? with_keys : ranks && with_ranks)) fetch.layout.drop(column);
     }
   }
-  ChunkReader reader(census.data, std::move(fetches), census.staging);
-  while (const auto fetched = reader.next()) {
-    const Columns& columns = fetched->columns;
+  ChunkReader reader(census.data, fetches, census.staging);
+  for (std::size_t chunk = 0; chunk < fetches.size(); ++chunk) {
+    const Columns columns = reader.next();
     bool* present = census.staging.flags();
     if (census.table != nullptr) census.table->contains(columns, present);
     for (std::size_t i = 0; i < columns.size; ++i) {

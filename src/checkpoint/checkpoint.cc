@@ -1,7 +1,5 @@
 #include "emberkv/checkpoint.h"
 
-#include <optional>
-
 #include "src/checkpoint/share.h"
 
 namespace emberkv {
@@ -28,12 +26,13 @@ BackgroundSave save_delta_in_background(const Tables& tables, const std::string&
 
 Embeddings load_embeddings(const std::string& path, const LoadOptions& options,
                            const Overrides& overrides) {
-  std::optional<Embeddings> made;
+  std::unique_ptr<Embeddings> made;
   const auto make = [&](const auto& tables, const auto& saved) -> detail::EmbeddingCore& {
-    return made.emplace(tables, saved).core();
+    made = std::make_unique<Embeddings>(tables, saved);
+    return made->core();
   };
   core::load_embeddings({path}, make, options, overrides);
-  return std::move(made).value();
+  return std::move(*made);
 }
 
 CheckpointInfo load_into(const Tables& tables, const std::string& path,

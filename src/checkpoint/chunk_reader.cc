@@ -71,14 +71,13 @@ ChunkReader::ChunkReader(Folder data, Fetches fetches, const Staging& staging, P
       patience_(patience),
       crew_(staging.slots()) {}
 
-std::optional<ChunkReader::Fetched> ChunkReader::next() {
+Columns ChunkReader::next() {
   for (; started_ < fetches_.size() && !crew_.full(); ++started_) {
     crew_.start([this, &fetch = fetches_[started_], slot = staging_.slot(crew_.free_slot())] {
       return read_patiently(fetch, slot);
     });
   }
-  if (crew_.idle()) return std::nullopt;
-  return Fetched{fetches_[given_++], crew_.take()};
+  return crew_.take();
 }
 
 Columns ChunkReader::read_patiently(const Fetch& fetch, std::byte* slot) const {
@@ -132,7 +131,10 @@ void ChunkReader::check_contents(const Fetch& fetch, const Columns& columns) con
 void verify_chunks(const Folder& data, const Fetches& fetches, const Staging& staging,
                    Meter& meter) {
   ChunkReader reader(data, fetches, staging);
-  while (const auto fetched = reader.next()) meter.add(fetched->fetch.bytes());
+  for (const Fetch& fetch : fetches) {
+    reader.next();
+    meter.add(fetch.bytes());
+  }
 }
 
 }  // namespace emberkv::detail::checkpoint

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "src/checkpoint/file_system.h"
@@ -51,16 +50,11 @@ enum class Patience { kNone, kRetry };
 
 class ChunkReader {
  public:
-  struct Fetched {
-    const Fetch& fetch;
-    Columns columns;
-  };
-
   ChunkReader(Folder data, Fetches fetches, const Staging& staging,
               Patience patience = Patience::kNone);
 
-  /// The chunks come in order, and each holds until the next call.
-  std::optional<Fetched> next();
+  /// Call it at most once for each fetch. They come in order, and each holds until the next call.
+  Columns next();
 
  private:
   Columns read_patiently(const Fetch& fetch, std::byte* slot) const;
@@ -72,7 +66,6 @@ class ChunkReader {
   const Staging& staging_;
   Patience patience_;
   std::size_t started_ = 0;
-  std::size_t given_ = 0;
   Crew<Columns> crew_;
 };
 

@@ -77,8 +77,8 @@ struct Lineage {
     why_none = cause;
   }
 
-  std::mutex turn;  // Guards the rest.
-  std::optional<checkpoint::Position> position;
+  std::mutex turn;                                 // Guards the rest.
+  std::unique_ptr<checkpoint::Position> position;  // Null if it is in no chain.
   const char* why_none = "it has not been saved or loaded";
   std::shared_ptr<checkpoint::BackgroundJob> running;
   std::shared_ptr<checkpoint::BackgroundJob> failed;  // For the next save to report.

@@ -45,9 +45,8 @@ EmbeddingTable settings_for(const Opened& opened, const Choice& choice,
     options.capacity = options.max_capacity = *overrides.capacity;
   } else {
     fit_to_share(opened, extract, options);
-    if (overrides.max_capacity.value_or(0) > 0) {
-      options.capacity = std::min(options.capacity, *overrides.max_capacity);
-    }
+    const std::size_t most = overrides.max_capacity.value_or(0);
+    if (most > 0) options.capacity = std::min(options.capacity, most);
   }
   options.max_capacity = overrides.max_capacity.value_or(options.max_capacity);
   options.device = overrides.device.value_or(options.device);

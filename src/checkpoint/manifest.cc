@@ -35,8 +35,8 @@ bool is_id(std::string_view text) { return is_hex(text, 32); }
 
 bool is_column_file(std::string_view name) {
   const std::size_t stem = name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-");
-  return stem != name.npos && stem <= 100 && name.substr(stem) == ".npy" && name[0] == 't' &&
-         name[1] >= '0' && name[1] <= '9';
+  return stem <= 100 && name.substr(stem) == ".npy" && name[0] == 't' && name[1] >= '0' &&
+         name[1] <= '9';
 }
 
 CheckpointInfo info_of(const Manifest& manifest) {

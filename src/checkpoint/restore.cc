@@ -84,7 +84,7 @@ class Restore {
     for (Target& target : targets_) {
       target.begin();
       for (const Fetch& fetch : target.fetches()) {
-        target.apply(fetch, reader.next().value().columns, staging_);
+        target.apply(fetch, reader.next(), staging_);
         meter_.add(fetch.bytes());
       }
       target.finish(whole, trains);

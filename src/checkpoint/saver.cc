@@ -52,14 +52,14 @@ Saver::Saver(const Subject& subject, Kind kind, SaveOptions options, const Share
 }
 
 Link Saver::link_after_parent(const std::string& id) const {
-  const std::optional<Position>& first = members_[0].lineage.position;
+  const Position* first = members_[0].lineage.position.get();
   for (const Member& member : members_) {
     if (!member.core.options().track_changes) {
       throw InvalidArgument("save_delta: the table was made without options.track_changes");
     }
-    const std::optional<Position>& own = member.lineage.position;
+    const Position* own = member.lineage.position.get();
     const char* cause = member.lineage.why_none;
-    if (own) {
+    if (own != nullptr) {
       const bool same_shape = own->may_extend && own->trains == manifest_.embeddings.has_value();
       if (same_shape && own->link.id == first->link.id) continue;
       cause = "its last checkpoint had other tables, state or settings";
@@ -72,7 +72,7 @@ Link Saver::link_after_parent(const std::string& id) const {
 
 SavedTable Saver::skeleton(std::size_t t, const Share& share) const {
   const Member& member = members_[t];
-  const std::optional<Position>& parent = member.lineage.position;
+  const Position* parent = member.lineage.position.get();
   const bool is_delta = manifest_.link.is_delta();
   SavedTable table{member.spec, {Part{share}}};
   table.name = is_delta ? parent->name : std::to_string(t);
@@ -164,15 +164,16 @@ void Saver::write(const Folder& data) {
 }
 
 void Saver::advance() {
-  std::vector<Position> positions;
+  std::vector<std::unique_ptr<Position>> positions;
   for (std::size_t t = 0; t < members_.size(); ++t) {
     const Part& part = manifest_.tables[t].parts[0];
     const bool trains = manifest_.embeddings.has_value();
     const bool keeps_share = manifest_.link.is_delta() && part.share.count == 1;
     const Share share = keeps_share ? members_[t].lineage.position->choice.share : part.share;
-    positions.push_back({manifest_.link, manifest_.tables[t].name, Choice{t, share, trains},
-                         part.has_row_numbers ? std::optional(part.share) : std::nullopt, true,
-                         trains, part.vitals.size, part.vitals.inserts});
+    positions.push_back(std::make_unique<Position>(
+        Position{manifest_.link, manifest_.tables[t].name, Choice{t, share, trains},
+                 part.has_row_numbers ? std::optional(part.share) : std::nullopt, true, trains,
+                 part.vitals.size, part.vitals.inserts}));
   }
   for (Member& member : members_) member.lineage.forget("its device failed during a save");
   for (const auto& reader : readers_) reader->set_baseline();

@@ -21,6 +21,7 @@ struct SectionReader::Work {
   Meter meter;
   Staging staging;
   ChunkReader reader;
+  std::size_t given = 0;
 };
 
 SectionReader::SectionReader(const Location& from, const LoadOptions& options, Section section)
@@ -32,10 +33,11 @@ const Manifest& SectionReader::manifest() const { return work_->opened.manifest(
 const SavedTable& SectionReader::table() const { return work_->extract.table(); }
 
 std::optional<Columns> SectionReader::next() {
-  const auto fetched = work_->reader.next();
-  if (!fetched) return std::nullopt;
-  work_->meter.add(fetched->fetch.bytes());
-  return fetched->columns;
+  if (work_->given == work_->fetches.size()) return std::nullopt;
+  const Fetch& fetch = work_->fetches[work_->given++];
+  const Columns columns = work_->reader.next();
+  work_->meter.add(fetch.bytes());
+  return columns;
 }
 
 }  // namespace emberkv::detail::checkpoint

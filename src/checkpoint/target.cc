@@ -43,7 +43,7 @@ void Target::plan(const Staging& staging, Meter& meter) {
 void Target::hold(const Staging& staging, Meter& meter) {
   writer_ = member_.snapshots->write("load", options_.stream);
   before_ = writer_->vitals();
-  const std::optional<Position>& position = member_.lineage.position;
+  const Position* position = member_.lineage.position.get();
   if (is_delta() && (before_.size != position->size || before_.inserts != position->inserts)) {
     opened_.fail("it is a delta, but keys have entered or left the table since its parent");
   }
@@ -150,14 +150,10 @@ void Target::finish(bool whole, bool trains) {
                           saved.state_dim == member_.spec.state_dim &&
                           saved.settings.options.policy == member_.core.options().policy &&
                           takes_admission(*extract_.parts()[0]);
-  lineage.position = {opened_.manifest().link,
-                      saved.name,
-                      extract_.choice(),
-                      by_row_ ? std::optional(extract_.parts()[0]->share) : std::nullopt,
-                      has_it_all,
-                      trains,
-                      now.size,
-                      now.inserts};
+  lineage.position = std::make_unique<Position>(
+      Position{opened_.manifest().link, saved.name, extract_.choice(),
+               by_row_ ? std::optional(extract_.parts()[0]->share) : std::nullopt, has_it_all,
+               trains, now.size, now.inserts});
 }
 
 }  // namespace emberkv::detail::checkpoint

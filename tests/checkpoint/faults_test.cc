@@ -23,7 +23,8 @@ bool succeeds(const std::function<void()>& call) {
 /// Which version of the rows a checkpoint has, whole; or -1 if there is no manifest.
 int version_at(Disk& disk, const std::string& path) {
   if (!succeeds([&] { disk.size_of(path + "/manifest.json"); })) return -1;
-  const auto rows = Table(disk.load(path, {}, {Device::kCpu})).find(kKeys).rows;
+  const auto rows =
+      Table(disk.load(path, {}, {Device::kCpu, {}, {}, {}, {}, -1, 1})).find(kKeys).rows;
   for (int version = 0; version < 3; ++version) {
     if (rows == rows_of(kKeys, 4, version)) return version;
   }

@@ -51,7 +51,7 @@ void read_as(Column column, const std::string& bytes) {
   const core::Staging staging = core::staging_for({fetch});
   core::ChunkReader reader(core::Folder({"/data", &files}), {fetch}, staging);
   try {
-    while (const auto fetched = reader.next()) check(fetched->columns);
+    check(reader.next());
   } catch (const CheckpointError&) {
     return;
   }
