@@ -105,6 +105,15 @@ def test_a_serving_table_follows_a_modules_deltas(device, tmp_path):
         assert_equal(replica.export(), bag.table.export())
 
 
+def test_a_modules_table_saves_and_loads_as_plain_rows(device, tmp_path):
+    bag, other = (make_bag(device, optimizer=emberkv.Adam(0.1)) for _ in range(2))
+    train(bag, batches(device))
+    bag.table.save(tmp_path)
+    other.load_from(tmp_path)
+    assert_equal(other.table.export(), bag.table.export())
+    assert not other.state_dict()["tables.table.optimizer_state"].any()
+
+
 def test_a_late_cancellation_leaves_the_module_wholly_loaded(tmp_path):
     def cancel_at_the_end(done, total):
         if done == total:

@@ -174,7 +174,7 @@ CheckpointInfo import_tfra(const TfraVariables& variables, const std::string& pa
 
   require(options.optimizer.has_value(), "slots need the optimizer whose state they are");
   require(options.element_type == ElementType::kFloat32, "slots must be of float32");
-  const Rule rule = Rule::of(*options.optimizer);
+  const Rule rule = Rule::of(options.optimizer.value_or(Sgd{}));
   const auto needed = static_cast<std::size_t>(detail::slots_of(rule.method));
   require(variables.slots.size() == needed, "this optimizer has " + std::to_string(needed) +
                                                 " slots, not " +
@@ -182,6 +182,7 @@ CheckpointInfo import_tfra(const TfraVariables& variables, const std::string& pa
   require(rule.method != Method::kAdam || variables.steps > 0,
           "Adam's slots need its count of steps, on which its bias correction depends");
   std::vector<Slot> slots;
+  slots.reserve(needed);
   for (const std::string& slot : variables.slots) {
     slots.push_back({dump_of(slot), slots.empty() ? rule.initial_squares : 0});
   }

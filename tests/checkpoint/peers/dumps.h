@@ -30,7 +30,7 @@ inline Floats rows_of(const Keys& keys, int version = 0, std::size_t width = kDi
   Floats rows;
   for (const Key key : keys) {
     for (std::size_t column = 0; column < width; ++column) {
-      rows.push_back(static_cast<float>((key & 0xffff) * 64 + version * 8 + Key(column)));
+      rows.push_back(static_cast<float>((key & 0xffff) * 64 + Key{version} * 8 + Key(column)));
     }
   }
   return rows;
