@@ -14,7 +14,7 @@ config_setting(
     flag_values = {":cuda": "true"},
 )
 
-# In ascending order. The last also gets PTX, for newer GPUs.
+# Compute capabilities. The highest also gets PTX, for newer GPUs.
 list_flag(
     name = "cuda_archs",
     build_setting_default = [

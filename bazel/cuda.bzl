@@ -1,11 +1,20 @@
 """Compiles CUDA sources with the local nvcc, into libraries that any cc_* rule can depend on."""
 
-load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
 load("@emberkv_cuda//:toolkit.bzl", "NVCC")
-load("@rules_cc//cc:defs.bzl", "cc_library")
-load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+
+# Bazel 7 brings rules_cc 0.0.9, which has no cc/common:cc_info.bzl.
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_library")
+load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
 load(":defs.bzl", "COPTS", "NEEDS_CUDA", "if_cuda")
 load(":flags.bzl", "FlagInfo")
+
+def _architectures(flag):
+    """The value of //bazel:cuda_archs, from the oldest GPU to the newest."""
+    archs = flag[FlagInfo].value
+    numbers = [arch.rstrip("af") for arch in archs]  # As in 90a and 100f.
+    if not archs or not all([number.isdigit() for number in numbers]):
+        fail("cuda_archs takes compute capabilities such as 80,90, not '%s'" % ",".join(archs))
+    return [arch for _, arch in sorted(zip([int(number) for number in numbers], archs))]
 
 def _nvcc_flags(ctx, toolchain, includes):
     flags = ctx.actions.args()
@@ -15,7 +24,7 @@ def _nvcc_flags(ctx, toolchain, includes):
     if ctx.attr._strict_warnings[FlagInfo].value:
         flags.add_all(["--Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"])
 
-    archs = ctx.attr._archs[FlagInfo].value
+    archs = _architectures(ctx.attr._archs)
     flags.add_all(["-gencode=arch=compute_{0},code=sm_{0}".format(arch) for arch in archs])
     flags.add("-gencode=arch=compute_{0},code=compute_{0}".format(archs[-1]))
 
@@ -25,7 +34,7 @@ def _nvcc_flags(ctx, toolchain, includes):
     return flags
 
 def _cuda_objects_impl(ctx):
-    toolchain = find_cpp_toolchain(ctx)
+    toolchain = find_cc_toolchain(ctx)
     includes = ctx.attr.headers[CcInfo].compilation_context
     flags = _nvcc_flags(ctx, toolchain, includes)
     objects = []
@@ -49,11 +58,10 @@ _cuda_objects = rule(
         "headers": attr.label(providers = [CcInfo]),
         "srcs": attr.label_list(allow_files = [".cu", ".cc"]),
         "_archs": attr.label(default = Label("//bazel:cuda_archs")),
-        "_cc_toolchain": attr.label(default = Label("@bazel_tools//tools/cpp:current_cc_toolchain")),
         "_strict_warnings": attr.label(default = Label("//bazel:strict_warnings")),
         "_version": attr.label(default = Label("@emberkv_cuda//:version.txt"), allow_single_file = True),
     },
-    toolchains = use_cpp_toolchain(),
+    toolchains = use_cc_toolchain(),
 )
 
 def cuda_library(name, srcs, hdrs = [], deps = [], testonly = False, **kwargs):

@@ -1,18 +1,25 @@
 """Repositories made from what is on this machine."""
 
 _CUDA_BUILD = """\
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_import", "cc_library")
 
 exports_files(["version.txt"])
 
+# The static runtime hides its symbols from shared libraries, which is what a cc_test makes of its
+# dependencies by default. Bazel takes the shared runtime for such a link, and only then.
+cc_import(
+    name = "cudart",
+    linkopts = ["-ldl", "-lpthread", "-lrt"],
+    shared_library = (glob(["libcudart.so.*"], allow_empty = True) or [None])[0],
+    static_library = (glob(["libcudart_static.a"], allow_empty = True) or [None])[0],
+)
+
 cc_library(
     name = "runtime",
-    srcs = glob(["libcudart_static.a"], allow_empty = True),
     hdrs = glob(["include/*.h", "include/*.hpp", "include/crt/**", "include/nv/**"], allow_empty = True),
     includes = ["include"],
-    linkopts = ["-ldl", "-lpthread", "-lrt"],
-    linkstatic = True,
     visibility = ["//visibility:public"],
+    deps = [":cudart"],
 )
 """
 
@@ -48,6 +55,9 @@ def _cuda_toolkit_impl(ctx):
         fail("%s has nvcc, but lacks cuda_runtime.h or libcudart_static.a" % root)
     ctx.symlink(header.dirname, "include")
     ctx.symlink(runtime, "libcudart_static.a")
+    for library in runtime.dirname.readdir():
+        if library.basename.rpartition(".")[0] == "libcudart.so":  # The name that the loader seeks.
+            ctx.symlink(library, library.basename)
 
 _cuda_toolkit = repository_rule(
     implementation = _cuda_toolkit_impl,
@@ -78,20 +88,23 @@ _pinned_libraries = repository_rule(
     local = True,
 )
 
+def _library_repositories(declared = []):
+    if "emberkv_cuda" not in declared:
+        _cuda_toolkit(name = "emberkv_cuda")
+    if "emberkv_checkpoint_libraries" not in declared:
+        _pinned_libraries(
+            name = "emberkv_checkpoint_libraries",
+            build = Label("//bazel:checkpoint_libraries.BUILD"),
+            packages = Label("//:tools/environments/checkpoint.txt"),
+        )
+
 def emberkv_dependencies():
     """Declares what the library needs.
 
     That is the CUDA toolkit, if there is one, and two header-only libraries that Bazel fetches only
     for a build that depends on //:checkpoint.
     """
-    if not native.existing_rule("emberkv_cuda"):
-        _cuda_toolkit(name = "emberkv_cuda")
-    if not native.existing_rule("emberkv_checkpoint_libraries"):
-        _pinned_libraries(
-            name = "emberkv_checkpoint_libraries",
-            build = Label("//bazel:checkpoint_libraries.BUILD"),
-            packages = Label("//:tools/environments/checkpoint.txt"),
-        )
+    _library_repositories(declared = native.existing_rules())
 
 def emberkv_dev_dependencies():
     """Declares what only the tests, the benchmark and the example need."""
@@ -100,3 +113,7 @@ def emberkv_dev_dependencies():
         build = Label("//bazel:libraries.BUILD"),
         packages = Label("//:tools/environments/libraries.txt"),
     )
+
+# The same two, for MODULE.bazel.
+dependencies = module_extension(implementation = lambda _: _library_repositories())
+dev_dependencies = module_extension(implementation = lambda _: emberkv_dev_dependencies())
