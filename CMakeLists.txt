@@ -1,7 +1,11 @@
-# For CMake projects, which link emberkv::emberkv, emberkv::embeddings or emberkv::checkpoint, and
-# for `pip install`. The C++ tests, benchmark and example are built with Bazel.
+# For CMake projects, which link the targets that docs/dependency.md lists, and for `pip install`.
+# The C++ tests, benchmark and examples are built with Bazel.
 cmake_minimum_required(VERSION 3.24)
-project(emberkv LANGUAGES CXX)
+project(emberkv VERSION 0.1.0 LANGUAGES CXX)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
 
 find_package(Threads REQUIRED)
 find_package(CUDAToolkit QUIET)
@@ -34,7 +38,8 @@ function(emberkv_library name)
   set(target emberkv_${name})
   add_library(${target} STATIC ${sources})
   add_library(emberkv::${name} ALIAS ${target})
-  target_include_directories(${target} PUBLIC include PRIVATE .)
+  target_include_directories(${target}
+    PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE .)
   target_compile_features(${target} INTERFACE cxx_std_17)
   target_link_libraries(${target} PRIVATE Threads::Threads)
   set_target_properties(${target} PROPERTIES
@@ -48,6 +53,13 @@ endfunction()
 emberkv_library(emberkv backend memory table)
 emberkv_library(embeddings embedding)
 target_link_libraries(emberkv_embeddings PUBLIC emberkv::emberkv)
+
+# For custom.h and device_view.h, which compile parts of src/ into the caller's code.
+add_library(emberkv_custom INTERFACE)
+add_library(emberkv::custom ALIAS emberkv_custom)
+target_include_directories(emberkv_custom INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+target_compile_options(emberkv_custom INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda>)
+target_link_libraries(emberkv_custom INTERFACE emberkv::emberkv)
 
 # A project that includes this one must ask for it, because it may download its two libraries.
 option(EMBERKV_CHECKPOINT "Build emberkv::checkpoint, which needs nlohmann_json and xxHash"
@@ -81,4 +93,6 @@ endif()
 
 if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
   add_subdirectory(python/binding)
+elseif(PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
 endif()
