@@ -49,3 +49,13 @@ cc_library(
     implementation_deps = ["//src/checkpoint/peers"],
     deps = [":checkpoint"],
 )
+
+# merlin_hashtable.cuh and its companions: HierarchicalKV's interface. It needs a CUDA toolkit.
+cc_library(
+    name = "hkv",
+    implementation_deps = ["//src/merlin"],
+    deps = [
+        ":emberkv",
+        "//include:merlin",
+    ],
+)

@@ -61,6 +61,12 @@ target_include_directories(emberkv_custom INTERFACE $<BUILD_INTERFACE:${PROJECT_
 target_compile_options(emberkv_custom INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:--extended-lambda>)
 target_link_libraries(emberkv_custom INTERFACE emberkv::emberkv)
 
+if(EMBERKV_CUDA)
+  emberkv_library(hkv merlin)
+  # Its headers call the CUDA runtime, and read the table's state in the caller's kernels.
+  target_link_libraries(emberkv_hkv PUBLIC emberkv::custom CUDA::cudart_static)
+endif()
+
 # A project that includes this one must ask for it, because it may download its two libraries.
 option(EMBERKV_CHECKPOINT "Build emberkv::checkpoint, which needs nlohmann_json and xxHash"
   ${PROJECT_IS_TOP_LEVEL})

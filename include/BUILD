@@ -46,3 +46,34 @@ cc_library(
     visibility = ["//:__subpackages__"],
     deps = [":embeddings"],
 )
+
+MERLIN_CORE = [
+    "merlin/core.hpp",
+    "merlin/options.hpp",
+]
+
+cc_library(
+    name = "merlin_core",
+    hdrs = MERLIN_CORE,
+    strip_include_prefix = "/include",
+    visibility = ["//src/merlin:__pkg__"],
+    deps = [":api"],
+)
+
+cc_library(
+    name = "merlin",
+    hdrs = glob(
+        [
+            "merlin/*",
+            "merlin_*",
+        ],
+        exclude = MERLIN_CORE,
+    ),
+    strip_include_prefix = "/include",
+    visibility = ["//:__pkg__"],
+    deps = [
+        ":merlin_core",
+        "//src/backend/cuda:runtime",
+        "//src/merlin:scan",
+    ],
+)

@@ -35,7 +35,10 @@ cc_library(
 cc_library(
     name = "hooks",
     hdrs = ["hooks.h"],
-    visibility = ["//include:__pkg__"],
+    visibility = [
+        "//include:__pkg__",
+        "//src/merlin:__pkg__",
+    ],
     deps = [
         ":passes",
         "//src/backend/cpu",

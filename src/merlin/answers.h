@@ -1,0 +1,88 @@
+// The passes that follow a native call, and turn its results into HierarchicalKV's. A lock is a
+// pin.
+#pragma once
+
+#include "src/merlin/scores.h"
+
+namespace emberkv::detail {
+
+struct AnswerPosition {
+  EMBERKV_SHARED void operator()(size_t position) const {
+    Pool& pool = state->pool;
+    const RowNumber row = rows[position];
+    const bool leads = groups.leader(position) == position;
+    if (newcomers != nullptr && leads && outcomes[position] == Outcome::kInserted) {
+      pool.scores[row] = newcomers[position] & ~kNewcomer;
+    }
+    if (was_found != nullptr) was_found[position] = outcomes[position] == Outcome::kFound;
+    if (scores.data != nullptr && row != kNoRow) scores.set(position, pool.scores[row]);
+    if (locks == nullptr) return;
+
+    if (position == 0) pool.ever_pinned = true;
+    const bool got = row != kNoRow && lock(&pool.holds[row]);
+    locks[position] = got ? &pool.keys[row] : nullptr;
+    if (locked != nullptr) locked[position] = got;
+  }
+
+  EMBERKV_SHARED bool lock(uint32_t* pins) const {
+    if (!shares_locks) return atomic_compare_swap(pins, 0, 1) == 0;
+    atomic_add(pins, 1);
+    return true;
+  }
+
+  State* state;
+  const RowNumber* rows;
+  const Outcome* outcomes;
+  Groups groups;
+  const Score* newcomers;  // The scores that were made, if they may hold kNewcomer.
+
+  bool* was_found;
+  CallerScores<void> scores;
+  Key** locks;
+  bool* locked;
+  bool shares_locks;
+};
+
+/// It goes by the key, since growth may have moved what the lock points to.
+struct Unlock {
+  EMBERKV_SHARED void operator()(size_t position) const {
+    const RowNumber row = locks[position] != nullptr ? state->index.find(keys[position]) : kNoRow;
+    const bool done = row != kNoRow && take_a_pin(&state->pool.holds[row]);
+    if (unlocked != nullptr) unlocked[position] = done;
+  }
+
+  EMBERKV_SHARED static bool take_a_pin(uint32_t* pins) {
+    for (uint32_t expected = 1; expected != 0;) {
+      const uint32_t seen = atomic_compare_swap(pins, expected, expected - 1);
+      if (seen == expected) return true;
+      expected = seen;
+    }
+    return false;
+  }
+
+  const State* state;
+  const Key* keys;
+  Key* const* locks;
+  bool* unlocked;
+};
+
+/// For 32-bit scores, and for LFU, where a refused key leaves with its kNewcomer bit.
+struct AnswerEvictedScore {
+  EMBERKV_SHARED void operator()(size_t j) const {
+    if (j < *count) to.set(j, from[j] & ~kNewcomer);
+  }
+
+  const size_t* count;
+  const Score* from;
+  CallerScores<void> to;
+};
+
+template <class From, class To>
+struct CopyCount {
+  EMBERKV_SHARED void operator()(size_t /*once*/) const { *to = static_cast<To>(*from); }
+
+  const From* from;
+  To* to;
+};
+
+}  // namespace emberkv::detail

@@ -1,0 +1,188 @@
+// One call on a batch of keys: make its scores, run the native call, and answer in the caller's
+// terms. Each step is left out where the call has no need of it.
+#pragma once
+
+#include "src/merlin/answers.h"
+#include "src/merlin/native_table.h"
+#include "src/table/calls.h"
+
+namespace emberkv::detail {
+
+/// Whether the native call can take the request as it is.
+inline bool is_native(const MerlinRequest& request) {
+  return traits_of(request.call).kind != Kind::kUse && request.scores_out == nullptr &&
+         request.missed_count == nullptr;
+}
+
+template <class Backend>
+class BatchCall {
+  using Queue = typename Backend::Queue;
+
+ public:
+  /// Checks what the layer's own passes will touch. The native call checks the rest.
+  BatchCall(NativeTable<Backend>& table, const MerlinSetup& setup, const MerlinRequest& request)
+      : table_(table),
+        request_(request),
+        call_(traits_of(request.call)),
+        n_(request.batch.size),
+        narrow_(setup.narrow_scores),
+        entry_(table.base(), call_.name),
+        sets_clock_(call_.kind == Kind::kUse && setup.strategy == EvictStrategy::kLru),
+        scorer_{table.state(),
+                request.batch.keys,
+                request.accumulate,
+                call_.kind == Kind::kUse ? score_rule(setup.strategy, request, entry_)
+                                         : ScoreRule::kKeep,
+                {request.scores_in, narrow_},
+                request.epoch} {
+    check_buffers();
+  }
+
+  /// Returns the count of evicted keys, if the request asks for it.
+  size_t run(Stream stream) {
+    {
+      const auto turn = table_.turn(stream);
+      if (request_.returns_count) entry_.outside_capture(turn, "a call that waits");
+      table_.borrow(turn, [&](Arena& arena) { lay_out(arena); });
+      prepare_scores(turn.queue());
+    }
+    const Request native = native_request();
+    table_.core().run(native, stream);
+    if (!answers_positions() && count_ == nullptr && evicted_scores_ == nullptr) return 0;
+
+    const auto turn = table_.turn(stream);
+    answer(turn.queue(), native);
+    return request_.returns_count ? fetch(turn.queue(), count_) : 0;
+  }
+
+ private:
+  using Role = Checks::Role;
+  using Need = Checks::Need;
+
+  void check_buffers() {
+    const auto output = [&](const char* name, const auto* array, size_t n) {
+      entry_.array(name, array, n, Role::kOutput, Need::kOptional);
+    };
+    entry_.at_most("n", n_, "kMaxBatch", kMaxBatch);
+    entry_.array("keys", request_.batch.keys, n_, Role::kInput, Need::kRequired);
+    if (request_.call == Call::kAccumOrAssign) {
+      entry_.array("accum_or_assigns", request_.accumulate, n_, Role::kInput, Need::kRequired);
+    }
+    if (request_.scores_out != request_.scores_in) {
+      scorer_.given.check(entry_, "scores", n_, Role::kInput);
+    }
+    for_caller(request_.scores_out).check(entry_, "scores", n_, Role::kOutput);
+    for_caller(request_.evicted_scores).check(entry_, "evicted_scores", n_, Role::kOutput);
+    output("founds", request_.was_found, n_);
+    output("founds", request_.found, n_);
+    output("missed_size", request_.missed_count, 1);
+    output("locked_key_ptrs", request_.locks, n_);
+    output("succeededs", request_.locked, n_);
+    entry_.buffers(table_.base().backend());
+  }
+
+  CallerScores<void> for_caller(void* scores) const { return {scores, narrow_}; }
+
+  bool runs_as_lru() const {
+    return scorer_.rule == ScoreRule::kTime && request_.accumulate == nullptr;
+  }
+
+  bool makes_scores() const {
+    if (call_.kind != Kind::kUse || request_.scoring == Scoring::kUnchanged) return false;
+    const bool ready = scorer_.rule == ScoreRule::kGiven && !narrow_;
+    return request_.accumulate != nullptr || !(ready || runs_as_lru());
+  }
+
+  bool has_newcomers() const { return scorer_.rule == ScoreRule::kCount && call_.inserts(); }
+
+  bool answers_positions() const {
+    return has_newcomers() || request_.was_found != nullptr || request_.scores_out != nullptr ||
+           request_.locks != nullptr;
+  }
+
+  void lay_out(Arena& arena) {
+    if (makes_scores()) made_ = arena.take<Score>(n_);
+    if (scorer_.counts() && !request_.batch.distinct) {
+      grouping_ = Grouping(arena, n_);
+      temporary_.bytes = Queue::temporary_bytes(n_);
+      temporary_.memory = arena.take<std::byte>(temporary_.bytes);
+      scorer_.groups = grouping_.groups;
+      scorer_.totals = arena.take<Score>(n_);
+    }
+    if (answers_positions()) {
+      rows_ = arena.take<RowNumber>(n_);
+      outcomes_ = arena.take<Outcome>(n_);
+    }
+    if (request_.evicted_scores != nullptr && (narrow_ || has_newcomers())) {
+      evicted_scores_ = arena.take<Score>(n_);
+    }
+    if (request_.returns_count || request_.missed_count != nullptr) count_ = arena.take<size_t>(1);
+  }
+
+  void prepare_scores(const Queue& queue) const {
+    if (sets_clock_) {
+      queue.for_each(1, SetClock{table_.state(), runs_as_lru() ? Policy::kLru : Policy::kCustom});
+    }
+    if (scorer_.totals != nullptr) {
+      group_keys(queue, scorer_.keys, nullptr, Stability::kAnyOrder, grouping_, temporary_);
+      fill(queue, scorer_.totals, n_, Score{0});
+      queue.for_each(n_, AddUpCounts{scorer_});
+    }
+    if (made_ != nullptr) queue.for_each(n_, MakeScores{scorer_, made_});
+  }
+
+  const Score* native_scores() const {
+    if (made_ != nullptr) return made_;
+    // The native checks want an array, though nothing reads it under kLru.
+    if (runs_as_lru()) return reinterpret_cast<const Score*>(request_.batch.keys);
+    return static_cast<const Score*>(request_.scores_in);
+  }
+
+  Request native_request() const {
+    Request native = request_;  // NOLINT(*-slicing)
+    native.batch.scores = native_scores();
+    native.results.row_numbers = rows_;
+    native.results.outcomes = outcomes_;
+    native.evicted.scores =
+        evicted_scores_ != nullptr ? evicted_scores_ : static_cast<Score*>(request_.evicted_scores);
+    if (request_.returns_count) native.evicted.count = count_;
+    if (request_.missed_count != nullptr) native.results.missed.count = count_;
+    return native;
+  }
+
+  void answer(const Queue& queue, const Request& native) const {
+    if (answers_positions()) {
+      queue.for_each(n_, AnswerPosition{table_.state(), rows_, outcomes_, scorer_.groups,
+                                        has_newcomers() ? made_ : nullptr, request_.was_found,
+                                        for_caller(request_.scores_out), request_.locks,
+                                        request_.locked, call_.inserts()});
+    }
+    if (evicted_scores_ != nullptr) {
+      queue.for_each(n_, AnswerEvictedScore{native.evicted.count, evicted_scores_,
+                                            for_caller(request_.evicted_scores)});
+    }
+    if (request_.missed_count != nullptr) {
+      queue.for_each(1, CopyCount<size_t, int>{count_, request_.missed_count});
+    }
+  }
+
+  NativeTable<Backend>& table_;
+  const MerlinRequest& request_;
+  const CallTraits call_;
+  const size_t n_;
+  const bool narrow_;
+  typename TableBase<Backend>::Entry entry_;
+  const bool sets_clock_;
+  Scorer scorer_;
+
+  // In the scratch; null where the call has no need.
+  Score* made_ = nullptr;
+  Grouping grouping_;
+  Temporary temporary_;
+  RowNumber* rows_ = nullptr;
+  Outcome* outcomes_ = nullptr;
+  Score* evicted_scores_ = nullptr;
+  size_t* count_ = nullptr;
+};
+
+}  // namespace emberkv::detail
