@@ -29,11 +29,15 @@ endfunction()
 program(private checkpoint EXCLUDE_FROM_ALL)
 program(functions custom)
 program(saving checkpoint)
+if(emberkv_WITH_CUDA)
+  program(merlin hkv)
+endif()
 END
   block use | bash -e
   check_app build/app
   build/functions
   build/saving
+  ! $cuda || build/merlin
 
   local compile
   compile=$(grep '"command".*/app\.cc' build/compile_commands.json)
