@@ -33,6 +33,18 @@ double with_tier_counters(benchmark::State& state, GpuBench& bench,
   return seconds;
 }
 
+/// Unlike the sample for one tier, it does not put the rows back: that would be a second use of the
+/// same keys, and the traffic would no longer be uniform.
+double overwrite(GpuBench& b, Mix mix) {
+  const size_t calls_so_far = b.table.statistics(b.stream).hits / kBatch;
+  const auto version = static_cast<float>(calls_so_far + 1);
+  const Batch batch = b.draw(mix, version);
+  const double seconds =
+      b.time([&] { b.table.insert_or_assign(batch, b.rows.get(), {}, b.stream); });
+  b.expect_stored(version);
+  return seconds;
+}
+
 /// Fills a table that the card could not hold, and checks every row.
 double beyond_hbm(benchmark::State& state) {
   constexpr size_t kLongDim = 256;
@@ -74,7 +86,7 @@ void add_tier_cases(const Settings& settings) {
   };
   add("tier_find", find, Mix::kResident);
   add("tier_find_zipf", find, Mix::kZipf);
-  add("tier_upsert_resident", upsert, Mix::kResident);
+  add("tier_upsert_resident", overwrite, Mix::kResident);
   add_case("tier_beyond_hbm", beyond_hbm);
 }
 

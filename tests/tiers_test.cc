@@ -107,6 +107,12 @@ TEST_P(Tiers, FollowTheHotSetAndKeepItThroughAScan) {
   EXPECT_GT(tiered.in_hbm(sequence(20'000, 450)), 0.95);
 }
 
+TEST_P(Tiers, SoonSeatTheRowsThatEveryCallUses) {
+  Tiered tiered(options(20'000), 2000);
+  for (int round = 0; round < 3; ++round) tiered.use(sequence(5000, 500));
+  EXPECT_GT(tiered.in_hbm(sequence(5000, 500)), 0.99);
+}
+
 TEST_P(Tiers, HardlyMoveRowsUnderUniformTraffic) {
   Tiered tiered(options(8000), 2000);
   std::mt19937_64 random(3);

@@ -80,7 +80,7 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     }
     const auto order = host_order(turns, scratch, TableAt{upsert.learners, upsert.tables});
     upsert_ids(order, upsert, work, widest_dim());
-    if (order.list.jobs != nullptr) {
+    if (order.sorts()) {
       turns.queue().run_teams(upsert.spans.slice_count, lineup_.longest_slice(),
                               RebalanceTable{upsert, scratch.rebalance});
       order.transfer(upsert.size, tiered_tables(turns).strides, scratch.rebalance);

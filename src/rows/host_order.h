@@ -161,11 +161,12 @@ struct Trip {
 
 template <class Queue, class TableOf = OneTable>
 struct HostOrder {
+  bool sorts() const { return list.jobs != nullptr; }
+
   /// Calls move(extent, plan, tally) for each part, which must run the mover with those.
   template <class Plan, class Move>
   void run(Extent extent, const Plan& plan, const Move& move, const Trip& trip = {}) const {
-    if (list.jobs == nullptr)
-      return move(extent, PartOf<Plan>{plan, Part::kPlanned, {}}, trip.tally);
+    if (!sorts()) return move(extent, PartOf<Plan>{plan, Part::kPlanned, {}}, trip.tally);
     if (extent.expected == 0) return;
     keep_jobs(extent, plan, trip.tally);
     sort_jobs(extent.expected, trip.host_and_hbm);

@@ -78,9 +78,11 @@ struct Rebalance : Seating {
 
   EMBERKV_SHARED Transfer swap_for(RowNumber row) const {
     if (row == kNoRow) return {};
+    // Rows that are all used in every call are always one step hotter than the odds have seen.
     const uint32_t heat = heat_of(row);
-    const uint32_t seat =
-        claim_seat(row, 0, [&](uint32_t seated) { return tiers().odds.favour(heat, seated); });
+    const uint32_t seat = claim_seat(row, 0, [&](uint32_t seated) {
+      return tiers().odds.favour(heat, seated) || tiers().odds.favour(heat - 1, seated);
+    });
     if (seat == kNoRow) return {};
     const uint32_t in_host = site(row).place;
     trade(row, seat, in_host);

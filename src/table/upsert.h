@@ -110,15 +110,17 @@ struct HandBack : Exits {
 
 struct LinkNewKey : Write {
   EMBERKV_SHARED CopyJob operator()(size_t position) const {
-    if (batch.outcomes[position] != Outcome::kInserted) return {};
+    const bool is_new = batch.outcomes[position] == Outcome::kInserted;
+    if (!is_new && !(assigns_hits && batch.outcomes[position] == Outcome::kFound)) return {};
     const RowNumber row = batch.rows[position];
     const CopyJob job{state->rows.address(row),
                       in != nullptr ? in + position * state->rows.row_bytes : nullptr};
-    link_row(state->index, state->pool, batch.keys[position], row);
+    if (is_new) link_row(state->index, state->pool, batch.keys[position], row);
     return job;
   }
 
   const std::byte* in;
+  bool assigns_hits;
 };
 
 struct ClearState : Write {
@@ -147,7 +149,9 @@ void use_batch(const HostOrder<Queue>& order, const Write& write, const Geometry
   const RowShape shape(table.layout.row_bytes, in, out);
 
   const UseResident use{write, call.on_hit, call.inserts(), request.accumulate, in, out};
-  if (call.on_hit == OnHit::kAssign) {
+  // With two tiers each pass that moves rows costs a sort, so hits wait to go with the new keys.
+  const bool assigns_late = order.sorts() && call.on_hit == OnHit::kAssign && call.inserts();
+  if (call.on_hit == OnHit::kAssign && !assigns_late) {
     order.template copy<Direction::kIntoTable>(n, shape, use);
   } else if (call.on_hit == OnHit::kCopyOut) {
     order.template copy<Direction::kOutOfTable>(n, shape, use);
@@ -174,14 +178,15 @@ void use_batch(const HostOrder<Queue>& order, const Write& write, const Geometry
         Extent(n, &scratch.counts->handed_back),
         RowShape(table.layout.row_bytes, in, request.evicted.rows), HandBack{exits});
   }
-  if (call.inserts()) order.template copy<Direction::kIntoTable>(n, shape, LinkNewKey{write, in});
+  if (call.inserts())
+    order.template copy<Direction::kIntoTable>(n, shape, LinkNewKey{write, in, assigns_late});
   if (call.inserts() && table.layout.state_bytes > 0) {
     const uint32_t pieces = (table.layout.stride - table.layout.state_offset) / sizeof(Bytes16);
     order.run(n, ClearState{write}, [&](Extent items, const auto& part, Tally /*tally*/) {
       queue.move_rows(items, pieces, part, Copy<Bytes16, Direction::kIntoTable>{});
     });
   }
-  if (order.list.jobs != nullptr) {
+  if (order.sorts()) {
     run_team(queue, n, Rebalance{{write.state}, write.batch, scratch.rebalance});
     order.transfer(n, RowShape(table.layout.stride, nullptr), scratch.rebalance);
   }

@@ -13,8 +13,9 @@ inline constexpr uint32_t kAllLanes = 0xffffffff;
 inline constexpr uint32_t kBlockThreads = 128;
 inline constexpr uint32_t kBlockWarps = kBlockThreads / kWarpSize;
 
-/// The most blocks of a pass at Pace::kOverPcie and at Pace::kAside.
-inline constexpr size_t kPcieBlocks = 256;
+/// The most blocks of a pass at Pace::kOverPcie and at Pace::kAside. A block has 8 KiB in flight,
+/// and 128 KiB fill PCIe 5. Many more would only scatter the addresses.
+inline constexpr size_t kPcieBlocks = 64;
 inline constexpr size_t kAsideBlocks = 24;
 
 // Grids are sized for Extent::expected, and stride in case there are more items.
