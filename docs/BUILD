@@ -19,6 +19,7 @@ load(":page_test.bzl", "page_test")
             "reference.md",
             ["//:custom"],
         ),
+        ("sizing_test", "sizing.md", []),
         (
             "training_test",
             "training.md",

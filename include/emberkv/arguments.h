@@ -39,7 +39,11 @@ struct Results {
   Outcome* outcomes = nullptr;
   Score* scores = nullptr;           ///< After the call; 0 for a key that is not in the table.
   RowNumber* row_numbers = nullptr;  ///< kNoRow for a key that is not in the table.
-  Value** addresses = nullptr;  ///< Of the rows in the table; null for a key that is not in it.
+
+  /// Of the rows in the table; null for a key that is not in it. With rows in host memory, an address
+  /// holds until the next call on a batch, or for as long as its key is pinned.
+  Value** addresses = nullptr;
+
   Missed missed = {};
 };
 

@@ -10,7 +10,8 @@ namespace emberkv {
 /// for as long as its table, through growth too.
 ///
 /// The table does not see this use: it changes no score or statistic, and it is for you to keep it
-/// from overlapping a call that writes, as by launching on that call's stream.
+/// from overlapping a call that writes, as by launching on that call's stream. With rows in host
+/// memory, a prefetch and the call that commits it count as writes.
 template <class Value>
 class DeviceView {
  public:
