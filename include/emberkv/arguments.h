@@ -40,8 +40,8 @@ struct Results {
   Score* scores = nullptr;           ///< After the call; 0 for a key that is not in the table.
   RowNumber* row_numbers = nullptr;  ///< kNoRow for a key that is not in the table.
 
-  /// Of the rows in the table; null for a key that is not in it. With rows in host memory, an address
-  /// holds until the next call on a batch, or for as long as its key is pinned.
+  /// Of the rows in the table; null for a key that is not in it. With rows in host memory, an
+  /// address holds until the next call on a batch, or for as long as its key is pinned.
   Value** addresses = nullptr;
 
   Missed missed = {};
