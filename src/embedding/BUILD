@@ -9,7 +9,10 @@ cc_library(
     srcs = ["checks.cc"],
     hdrs = glob(["*.h"]),
     copts = COPTS,
-    visibility = ["//src/checkpoint/peers:__pkg__"],
+    visibility = [
+        "//src/checkpoint/peers:__pkg__",
+        "//src/routing:__pkg__",
+    ],
     deps = [
         "//include:embeddings",
         "//src/snapshot:interface",

@@ -1,0 +1,151 @@
+// Gives each distinct id of a batch a *place* among those that are sent.
+//
+// The runs are in the lineup's order of tables, so a stable sort by owner leaves the places ordered
+// by owner and then by table. Those of one owner and table are a *parcel*.
+#pragma once
+
+#include <algorithm>
+
+#include "src/embedding/step.h"
+#include "src/routing/router.h"
+#include "src/snapshot/share_hash.h"
+
+namespace emberkv::detail {
+
+struct Parcel {
+  uint32_t first;  // Place.
+  uint32_t size;
+  uint64_t start;  // Of its rows among its owner's, in floats.
+};
+
+/// In the lineup of a route, a span's shape is its dim.
+struct Plan : Step {
+  Plan(Arena& arena, const Lineup& lineup, uint32_t ranks)
+      : Step(arena, lineup),
+        ranks(ranks),
+        sort_size(std::max(size, ranks + 1)),
+        unsorted{arena.take<uint32_t>(sort_size), arena.take<uint32_t>(sort_size)},
+        places{arena.take<uint32_t>(sort_size), arena.take<uint32_t>(sort_size)},
+        parcels(arena.take<Parcel>(size_t{ranks} * spans.slice_count)),
+        owner_floats(arena.take<uint64_t>(ranks)),
+        owner_starts(arena.take<uint64_t>(ranks)),
+        row_starts(arena.take<uint64_t>(size)) {}
+
+  EMBERKV_SHARED uint32_t dim_at(uint32_t position) const {
+    return spans.spans[spans.with_position(position)].shape;
+  }
+
+  EMBERKV_SHARED Parcel& parcel(size_t owner, size_t slice) const {
+    return parcels[owner * spans.slice_count + slice];
+  }
+
+  uint32_t ranks;
+  uint32_t sort_size;        // sort_ranks needs more items than there are values to sort by.
+  Pairs<uint32_t> unsorted;  // By run: its owner and leader. Beyond the runs, the owner is `ranks`.
+  Pairs<uint32_t> places;    // The same by place.
+  Parcel* parcels;
+  uint64_t* owner_floats;
+  uint64_t* owner_starts;
+  uint64_t* row_starts;  // By a leader's position: where its row is among all, in floats.
+};
+
+namespace routing {
+
+/// To the search for leaders, each of these positions then seems to have a table to itself.
+struct KeepRepeats {
+  EMBERKV_SHARED void operator()(size_t i) const {
+    tables[first + i] = ~static_cast<uint32_t>(first + i);
+  }
+
+  uint32_t* tables;
+  uint32_t first;
+};
+
+struct FindOwner : Plan {
+  EMBERKV_SHARED void operator()(size_t run) const {
+    const bool exists = size > 0 && run < *record.runs.count;
+    const uint32_t leader = exists ? record.runs.leaders[record.runs.starts[run]] : 0;
+    unsorted.keys[run] = exists ? owner_of_hash(share_hash(record.ids[leader]), ranks) : ranks;
+    unsorted.positions[run] = leader;
+  }
+};
+
+struct FindParcel : Plan {
+  EMBERKV_SHARED uint32_t places_before(uint64_t owner, uint32_t position) const {
+    const auto through = [&](uint32_t count) {
+      return (uint64_t{places.keys[count - 1]} << 32 | places.positions[count - 1]) + 1;
+    };
+    return last_not_above(sort_size + 1, owner << 32 | position, through);
+  }
+
+  EMBERKV_SHARED void operator()(size_t i) const {
+    const size_t owner = i / spans.slice_count;
+    const Slice slice = spans.slices[i % spans.slice_count];
+    const uint32_t first = places_before(owner, slice.first);
+    parcels[i] = {first, places_before(owner, slice.first + slice.size) - first, 0};
+  }
+};
+
+struct WriteCounts : Plan {
+  EMBERKV_SHARED void operator()(size_t owner) const {
+    int64_t* line = outbox.counts + owner * (Outbox::kHeader + table_count);
+    line[0] = *record.seal == fingerprint ? kNoFault : *fault;
+    line[1] = outbox.note;
+    int64_t* counts = line + Outbox::kHeader;
+    for (size_t table = 0; table < table_count; ++table) counts[table] = Outbox::kNotAsked;
+
+    uint64_t floats = 0;
+    for (uint32_t s = 0; s < spans.slice_count; ++s) {
+      Parcel& own = parcel(owner, s);
+      counts[spans.slices[s].table] = own.size;
+      own.start = floats;
+      floats += uint64_t{own.size} * dim_at(spans.slices[s].first);
+    }
+    owner_floats[owner] = floats;
+  }
+
+  Outbox outbox;
+  size_t table_count;
+};
+
+struct StartOwner : Plan {
+  EMBERKV_SHARED void operator()(size_t owner) const {
+    uint64_t start = 0;
+    for (size_t earlier = 0; earlier < owner; ++earlier) start += owner_floats[earlier];
+    owner_starts[owner] = start;
+  }
+};
+
+struct WriteId : Plan {
+  EMBERKV_SHARED void operator()(size_t place) const {
+    const uint32_t owner = places.keys[place];
+    if (owner == ranks) return;
+    const uint32_t leader = places.positions[place];
+    const uint32_t slice = last_not_above(spans.slice_count, leader,
+                                          [&](uint32_t s) { return spans.slices[s].first; });
+    const Span& span = spans.spans[spans.with_position(leader)];
+    const Parcel& own = parcel(owner, slice);
+    row_starts[leader] = owner_starts[owner] + own.start + (place - own.first) * span.shape;
+    outbox.ids[place] = record.ids[leader];
+    if (outbox.scores != nullptr)
+      outbox.scores[place] = span.scores != nullptr ? scores[leader] : 0;
+  }
+
+  Outbox outbox;
+};
+
+}  // namespace routing
+
+/// The plan's record has its runs.
+template <class Queue>
+void place_runs(const Queue& queue, const Plan& plan, const Outbox& outbox, size_t table_count,
+                Temporary temporary) {
+  queue.for_each(plan.sort_size, routing::FindOwner{plan});
+  queue.sort_ranks(plan.unsorted, plan.places, plan.sort_size, temporary);
+  queue.for_each(size_t{plan.ranks} * plan.spans.slice_count, routing::FindParcel{plan});
+  queue.for_each(plan.ranks, routing::WriteCounts{plan, outbox, table_count});
+  queue.for_each(plan.ranks, routing::StartOwner{plan});
+  queue.for_each(plan.size, routing::WriteId{plan, outbox});
+}
+
+}  // namespace emberkv::detail
