@@ -98,6 +98,8 @@ if(EMBERKV_CHECKPOINT)
 endif()
 
 if(SKBUILD AND PROJECT_IS_TOP_LEVEL)
+  emberkv_library(routing routing)
+  target_link_libraries(emberkv_routing PUBLIC emberkv::embeddings)
   add_subdirectory(python/binding)
 elseif(PROJECT_IS_TOP_LEVEL)
   include(cmake/install.cmake)

@@ -1,41 +1,18 @@
 // The training step.
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "emberkv/embedding_core.h"
-#include "python/binding/binding.h"
+#include "python/binding/matrices.h"
 
 namespace emberkv::python {
 namespace {
 
 using detail::EmbeddingCore;
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
-
-using Bytes = Dense<std::uint8_t>;
-
-/// Rows that are each dense, but may lie apart.
-template <class Float>
-using Matrices = std::vector<std::optional<nb::ndarray<Float, nb::ndim<2>>>>;
-
-template <class Float>
-std::vector<Matrix<Float>> matrices_of(const Matrices<Float>& arrays) {
-  std::vector<Matrix<Float>> matrices;
-  matrices.reserve(arrays.size());
-  for (const auto& array : arrays) {
-    Matrix<Float>& matrix = matrices.emplace_back();
-    if (!array) continue;
-    // The stride of a lone row is arbitrary.
-    matrix = {array->data(), static_cast<std::size_t>(array->shape(0) > 1 ? array->stride(0) : 0)};
-  }
-  return matrices;
-}
-
-Tape tape_of(const Bytes& bytes) { return {bytes.data(), bytes.size()}; }
 
 /// The caller keeps the arrays alive for as long as the Feature.
 void make_feature(Feature* feature, std::size_t table, Pooling pooling, bool offsets_include_end,

@@ -48,6 +48,8 @@ NB_MODULE(_core, module) {
   bind_embeddings(module);
   bind_checkpoint(module);
   bind_conversions(module);
+  bind_parallel_save(module);
+  bind_routing(module);
 }
 
 }  // namespace emberkv::python

@@ -1,0 +1,63 @@
+// The steps by which ranks save one checkpoint. See src/checkpoint/parallel.h.
+//
+// A traceback can keep a Python object alive, so both classes have a close() to give up at once.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <filesystem>
+#include <memory>
+
+#include "python/binding/binding.h"
+#include "src/checkpoint/parallel.h"
+
+namespace emberkv::python {
+
+void bind_parallel_save(nb::module_& module) {
+  namespace core = detail::checkpoint;
+  using Path = std::filesystem::path;
+
+  struct Whole {
+    std::unique_ptr<core::ParallelSave> save;
+  };
+  nb::class_<Whole>(module, "ParallelSave")
+      .def(nb::init<>())
+      .def(
+          "begin",
+          [](Whole& whole, const core::Subject& subject, const Path& path, core::Kind kind) {
+            whole.save = std::make_unique<core::ParallelSave>(subject, core::Location{path}, kind);
+            return whole.save->id();
+          },
+          WithoutGil())
+      .def(
+          "commit",
+          [](Whole& whole, const std::vector<std::string>& fragments) {
+            whole.save->commit(fragments);
+          },
+          WithoutGil())
+      .def("close", [](Whole& whole) { whole.save.reset(); }, WithoutGil());
+
+  struct Part {
+    std::unique_ptr<core::PartSave> save;
+  };
+  nb::class_<Part>(module, "PartSave")
+      .def(nb::init<>())
+      .def(
+          "write",
+          [](Part& part, const core::Subject& subject, const Path& path, core::Kind kind,
+             SaveOptions options, const std::string& id, const Share& share, std::size_t slices,
+             const OnProgress& progress) {
+            options.slices = slices;
+            options.progress = progress;
+            part.save = std::make_unique<core::PartSave>(subject, core::Location{path}, kind, id,
+                                                         share, options);
+            return part.save->fragment();
+          },
+          WithoutGil())
+      .def(
+          "committed", [](Part& part) { part.save->committed(); }, WithoutGil())
+      .def("close", [](Part& part) { part.save.reset(); }, WithoutGil());
+}
+
+}  // namespace emberkv::python
