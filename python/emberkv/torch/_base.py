@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from emberkv._device import resolve_device
 from emberkv.torch import _compiled, _eager, _state
-from emberkv.torch._call import POOLING_NUMBERS, Feature
+from emberkv.torch._call import Feature
 from emberkv.torch._checkpoint import CheckpointedModule
 from emberkv.torch._config import ModuleConfig, TableConfig
 from emberkv.torch._engine import Engine
@@ -23,6 +23,24 @@ def _calls() -> Any:
     return _eager
 
 
+def trains_weights(output: Tensor, feature: Feature) -> bool:
+    if feature.weights is None or output.shape[0] == 0:
+        return False
+    return feature.weights.requires_grad and torch.is_grad_enabled()
+
+
+def attach_weights(output: Tensor, feature: Feature, rows: Tensor) -> Tensor:
+    """Adds zeros to the output, through which autograd finds the weights' gradient."""
+    weights, offsets = feature.weights, feature.offsets
+    assert weights is not None
+    assert offsets is not None
+    # Not searchsorted, which Inductor gets wrong for a slice on a GPU.
+    starts = offsets[1 : output.shape[0]].clamp(0, rows.shape[0])
+    begun = starts.new_zeros(rows.shape[0] + 1).index_add(0, starts, torch.ones_like(starts))
+    bag_of_id = begun.cumsum(0)[:-1]
+    return output.index_add(0, bag_of_id, rows * (weights - weights.detach())[:, None])
+
+
 class TablesModule(CheckpointedModule, nn.Module):
     def __init__(self, configs: dict[str, TableConfig], shared: ModuleConfig) -> None:
         super().__init__()
@@ -34,26 +52,16 @@ class TablesModule(CheckpointedModule, nn.Module):
         return self.training and torch.is_grad_enabled() and self.anchor.requires_grad
 
     def _embed(self, features: list[Feature], training: bool) -> list[Tensor]:
+        outputs: list[Tensor]
         if training:
             outputs = _calls().train(self._engine, self.anchor, features)
         else:
             outputs = _calls().look_up(self._engine, features)
-        return [*map(self._attach_weights, outputs, features)]
-
-    def _attach_weights(self, output: Tensor, feature: Feature) -> Tensor:
-        """Adds zeros to the output, through which autograd finds the weights' gradient."""
-        weights, offsets = feature.weights, feature.offsets
-        if weights is None or offsets is None or output.shape[0] == 0:
-            return output
-        if not (weights.requires_grad and torch.is_grad_enabled()):
-            return output
-        unpooled = Feature(feature.table, feature.dim, POOLING_NUMBERS["none"], False, feature.ids)
-        [rows] = _calls().look_up(self._engine, [unpooled])
-        # Not searchsorted, which Inductor gets wrong for a slice on a GPU.
-        starts = offsets[1 : output.shape[0]].clamp(0, rows.shape[0])
-        begun = starts.new_zeros(rows.shape[0] + 1).index_add(0, starts, torch.ones_like(starts))
-        bag_of_id = begun.cumsum(0)[:-1]
-        return output.index_add(0, bag_of_id, rows * (weights - weights.detach())[:, None])
+        for i, feature in enumerate(features):
+            if trains_weights(outputs[i], feature):
+                [rows] = _calls().look_up(self._engine, [feature.unpooled()])
+                outputs[i] = attach_weights(outputs[i], feature, rows)
+        return outputs
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """Serves to(), cuda() and cpu(). The rows keep their dtype."""

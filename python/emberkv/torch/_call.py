@@ -33,6 +33,9 @@ class Feature(NamedTuple):
         lent = [None if tensor is None else to_dlpack(tensor) for tensor in self[4:]]
         return _core.Feature(self.table, _POOLINGS[self.pooling], self.offsets_include_end, *lent)
 
+    def unpooled(self) -> "Feature":
+        return Feature(self.table, self.dim, POOLING_NUMBERS["none"], False, self.ids)
+
     def empty_output(self) -> Tensor:
         if self.offsets is None:
             rows = self.ids.shape[0]
@@ -42,5 +45,8 @@ class Feature(NamedTuple):
 
 
 def empty_tape(features: list[Feature]) -> Tensor:
-    ids = sum([feature.ids.shape[0] for feature in features])
-    return features[0].ids.new_empty((ids + _TAPE_BLOCK) * _TAPE_BYTES_AN_ID, dtype=torch.uint8)
+    return tape_for(sum([feature.ids.shape[0] for feature in features]), features[0].ids)
+
+
+def tape_for(ids: int, beside: Tensor) -> Tensor:
+    return beside.new_empty((ids + _TAPE_BLOCK) * _TAPE_BYTES_AN_ID, dtype=torch.uint8)

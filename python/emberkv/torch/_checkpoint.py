@@ -64,7 +64,7 @@ class CheckpointedModule(Checkpointed):
                 for each, own in zip(saved, settings, strict=True)
             }
             arguments = cls._arguments(tables) | info["embeddings"] | layout | options
-            if cls._KIND != "Embedding" and "mode" not in arguments:
+            if "Bag" in cls._KIND and "mode" not in arguments:
                 raise TypeError(f"{path} does not say how this module pools: give mode=")
             made.append(cls(**arguments | {"device": device}))
             return made[0]._engine.core

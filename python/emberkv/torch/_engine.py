@@ -97,19 +97,27 @@ class Engine:
         self, features: Sequence[_core.Feature], gradients: Sequence[Tensor | None], tape: Tensor
     ) -> None:
         if self.shared.accumulate:
-            if self.anchor.grad is None:  # Somebody has called zero_grad() on the model.
-                self.drop_gradients()
-                self.anchor.grad = torch.zeros_like(self.anchor)
-            for gradient in gradients:
-                if gradient is not None:
-                    self._scale().add_(gradient.detach().sum() * 0)  # NaN if any overflowed.
-        lent = [None if each is None else to_dlpack(_with_dense_rows(each)) for each in gradients]
-        self.core.backward(features, lent, to_dlpack(tape), self.stream())
+            self.begin_accumulating(gradients)
+        self.core.backward(features, lend_gradients(gradients), to_dlpack(tape), self.stream())
+
+    def begin_accumulating(self, gradients: Sequence[Tensor | None]) -> None:
+        if self.anchor.grad is None:  # Somebody has called zero_grad() on the model.
+            self.drop_gradients()
+            self.anchor.grad = torch.zeros_like(self.anchor)
+        for gradient in gradients:
+            if gradient is not None:
+                self._scale().add_(gradient.detach().sum() * 0)  # NaN if any overflowed.
+
+    def has_tiers(self) -> bool:
+        return any(config.hbm_budget is not None for config in self.configs.values())
 
     def prefetch(self, features: Sequence[Feature]) -> None:
-        if any(config.hbm_budget is not None for config in self.configs.values()):
-            call = partial(self.core.prefetch, [feature.native() for feature in features])
-            self._prefetcher.run([feature.ids for feature in features], call)
+        if self.has_tiers():
+            native = [feature.native() for feature in features]
+            self.prefetch_native(native, [feature.ids for feature in features])
+
+    def prefetch_native(self, features: Sequence[_core.Feature], ids: Sequence[Tensor]) -> None:
+        self._prefetcher.run(ids, partial(self.core.prefetch, features))
 
     def step(self, loss_scale: Tensor | None) -> None:
         if loss_scale is not None:
@@ -142,6 +150,10 @@ def _make_core(configs: dict[str, TableConfig], shared: ModuleConfig) -> _core.E
             check_integer("seed", shared.seed), shared.accumulate, shared.check_offsets
         ),
     )
+
+
+def lend_gradients(gradients: Sequence[Tensor | None]) -> list[Any]:
+    return [None if each is None else to_dlpack(_with_dense_rows(each)) for each in gradients]
 
 
 def _with_dense_rows(gradient: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from emberkv._checks import check_choice
 from emberkv._hash_table import HashTable
 from emberkv.torch._base import TablesModule
+from emberkv.torch._call import Feature
 from emberkv.torch._config import ModuleConfig, TableConfig
 from emberkv.torch._features import FeatureReader
 
@@ -119,7 +120,75 @@ class Bags(NamedTuple):
     scores: Tensor | None = None
 
 
-class EmbeddingBagCollection(TablesModule):
+BagInputs = Mapping[str, Bags | tuple[Any, ...] | Tensor]
+
+
+def check_tables(tables: Mapping[str, TableConfig]) -> None:
+    if not tables or not all(isinstance(table, TableConfig) for table in tables.values()):
+        raise TypeError("tables must map one name or more to a TableConfig each")
+
+
+class Collection(TablesModule):
+    """Named tables, and a reader for each of their features."""
+
+    def __init__(
+        self,
+        tables: Mapping[str, TableConfig],
+        features: Mapping[str, str] | None,
+        mode: Mode | Mapping[str, Mode],
+        include_last_offset: bool,
+        shared: ModuleConfig,
+    ) -> None:
+        check_tables(tables)
+        readers = {}
+        for feature, table in (features or {name: name for name in tables}).items():
+            its_mode = mode if isinstance(mode, str) else mode.get(feature)
+            check_choice(f"the table of feature {feature!r}", table, tables)
+            check_choice(f"the mode of feature {feature!r}", its_mode, _MODES)
+            readers[feature] = FeatureReader(
+                [*tables].index(table),
+                tables[table],
+                str(its_mode),
+                include_last_offset,
+                label=f"feature {feature!r}: ",
+            )
+        super().__init__(dict(tables), shared)
+        self._readers = readers
+
+    @property
+    def tables(self) -> dict[str, HashTable]:
+        return dict(zip(self._engine.configs, self._engine.tables, strict=True))
+
+    def _read_bags(self, inputs: BagInputs, training: bool) -> list[Feature]:
+        features = []
+        for name, bags in inputs.items():
+            check_choice("a feature in inputs", name, self._readers)
+            arguments = bags if isinstance(bags, tuple) else (bags,)
+            features.append(
+                self._readers[name].bags(self._engine.torch_device, training, *arguments)
+            )
+        return features
+
+    @classmethod
+    def _arguments(cls, tables: dict[str, dict[str, Any]]) -> dict[str, Any]:
+        return {"tables": {name: TableConfig(**table) for name, table in tables.items()}}
+
+    def _layout(self) -> dict[str, Any]:
+        names, readers = [*self._engine.configs], self._readers
+        return {
+            "features": {feature: names[reader.table] for feature, reader in readers.items()},
+            "mode": {feature: reader.mode for feature, reader in readers.items()},
+            "include_last_offset": any(reader.include_last_offset for reader in readers.values()),
+        }
+
+    def extra_repr(self) -> str:
+        return "\n".join(
+            f"{name}: {table.capacity}, {table.dim}, optimizer={table.optimizer}"
+            for name, table in self._engine.configs.items()
+        )
+
+
+class EmbeddingBagCollection(Collection):
     """Many features over many tables, in one pass.
 
     Args:
@@ -141,40 +210,15 @@ class EmbeddingBagCollection(TablesModule):
         include_last_offset: bool = False,
         **options: Any,
     ) -> None:
-        if not tables or not all(isinstance(table, TableConfig) for table in tables.values()):
-            raise TypeError("tables must map one name or more to a TableConfig each")
-        readers = {}
-        for feature, table in (features or {name: name for name in tables}).items():
-            its_mode = mode if isinstance(mode, str) else mode.get(feature)
-            check_choice(f"the table of feature {feature!r}", table, tables)
-            check_choice(f"the mode of feature {feature!r}", its_mode, _MODES)
-            readers[feature] = FeatureReader(
-                [*tables].index(table),
-                tables[table],
-                str(its_mode),
-                include_last_offset,
-                label=f"feature {feature!r}: ",
-            )
-        super().__init__(dict(tables), ModuleConfig(**options))
-        self._readers = readers
+        super().__init__(tables, features, mode, include_last_offset, ModuleConfig(**options))
 
-    @property
-    def tables(self) -> dict[str, HashTable]:
-        return dict(zip(self._engine.configs, self._engine.tables, strict=True))
-
-    def forward(self, inputs: Mapping[str, Bags | tuple[Any, ...] | Tensor]) -> dict[str, Tensor]:
+    def forward(self, inputs: BagInputs) -> dict[str, Tensor]:
         """Takes Bags, or a tuple or tensor to make them from, for any of the features."""
         training = self._trains()
-        features = []
-        for name, bags in inputs.items():
-            check_choice("a feature in inputs", name, self._readers)
-            arguments = bags if isinstance(bags, tuple) else (bags,)
-            features.append(
-                self._readers[name].bags(self._engine.torch_device, training, *arguments)
-            )
+        features = self._read_bags(inputs, training)
         return dict(zip(inputs, self._embed(features, training), strict=True)) if features else {}
 
-    def prefetch(self, inputs: Mapping[str, Bags | tuple[Any, ...] | Tensor]) -> None:
+    def prefetch(self, inputs: BagInputs) -> None:
         """Takes the inputs of a coming forward, and starts to bring its rows into GPU memory."""
         features = []
         for name, bags in inputs.items():
@@ -184,21 +228,3 @@ class EmbeddingBagCollection(TablesModule):
                 self._readers[name].sequence(self._engine.torch_device, False, ids, None)
             )
         self._engine.prefetch(features)
-
-    @classmethod
-    def _arguments(cls, tables: dict[str, dict[str, Any]]) -> dict[str, Any]:
-        return {"tables": {name: TableConfig(**table) for name, table in tables.items()}}
-
-    def _layout(self) -> dict[str, Any]:
-        names, readers = [*self._engine.configs], self._readers
-        return {
-            "features": {feature: names[reader.table] for feature, reader in readers.items()},
-            "mode": {feature: reader.mode for feature, reader in readers.items()},
-            "include_last_offset": any(reader.include_last_offset for reader in readers.values()),
-        }
-
-    def extra_repr(self) -> str:
-        return "\n".join(
-            f"{name}: {table.capacity}, {table.dim}, optimizer={table.optimizer}"
-            for name, table in self._engine.configs.items()
-        )
