@@ -3,6 +3,11 @@
 from emberkv.torch._config import TableConfig
 from emberkv.torch._modules import Bags, Embedding, EmbeddingBag, EmbeddingBagCollection
 from emberkv.torch._optimizer import EmbeddingOptimizer
+from emberkv.torch._sharded.modules import (
+    RoutedBatch,
+    ShardedEmbeddingBagCollection,
+    ShardedEmbeddingCollection,
+)
 
 __all__ = [
     "Bags",
@@ -10,5 +15,8 @@ __all__ = [
     "EmbeddingBag",
     "EmbeddingBagCollection",
     "EmbeddingOptimizer",
+    "RoutedBatch",
+    "ShardedEmbeddingBagCollection",
+    "ShardedEmbeddingCollection",
     "TableConfig",
 ]

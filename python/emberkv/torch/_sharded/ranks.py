@@ -1,0 +1,70 @@
+"""A process group, as the sharded modules use it."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from emberkv._checkpoint import Share
+from emberkv._checks import check_integer
+from emberkv._core import CheckpointError
+from emberkv._device import resolve_device
+
+Result = TypeVar("Result")
+
+
+class Ranks:
+    def __init__(self, group: Any) -> None:
+        if not (dist.is_available() and dist.is_initialized()):
+            raise RuntimeError("a sharded module needs torch.distributed.init_process_group first")
+        self.group = group
+        self.own = dist.get_rank(group)
+        self.count = dist.get_world_size(group)
+        if self.own < 0:
+            raise ValueError("this process is not in the group")
+        self.share = Share(self.own, self.count)
+
+    def part_of(self, name: str, total: int) -> int:
+        return -(-check_integer(name, total, least=1) // self.count)
+
+    def swap(
+        self, tensor: Tensor, sending: list[int], coming: list[int], wait: bool = True
+    ) -> tuple[Tensor, Any]:
+        """Sends each rank its stretch of a flat tensor. Returns theirs, and what to wait for."""
+        arrived = tensor.new_empty(sum(coming))
+        work = dist.all_to_all_single(arrived, tensor, coming, sending, self.group, not wait)
+        return arrived, work
+
+    def each(self, device: str | torch.device, work: Callable[[], Result]) -> list[Result]:
+        """Returns the result of every rank's work. If any raises, all do."""
+        try:
+            result = work()
+        except BaseException as error:
+            kind = CheckpointError if isinstance(error, OSError) else RuntimeError
+            self._gather(device, kind(f"rank {self.own} failed: {type(error).__name__}: {error}"))
+            raise
+        results = self._gather(device, result)
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+        return results
+
+    def check_same(self, device: str | torch.device, what: str, work: Callable[[], str]) -> None:
+        values = self.each(device, work)
+        for rank, value in enumerate(values):
+            if value != values[0]:
+                raise ValueError(
+                    f"the ranks differ in their {what}: "
+                    f"rank 0 has {values[0]}, and rank {rank} has {value}"
+                )
+
+    def _gather(self, device: str | torch.device, value: Any) -> list[Any]:
+        values = [None] * self.count
+        device = resolve_device(device)
+        # NCCL sends objects through the current GPU.
+        with nullcontext() if device == "cpu" else torch.cuda.device(device):
+            dist.all_gather_object(values, value, self.group)
+        return values
