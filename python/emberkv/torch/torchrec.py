@@ -1,0 +1,118 @@
+"""EmberKV's tables in a TorchRec model. Only this module needs `torchrec`."""
+
+from typing import Any
+
+import torch
+from torch import nn
+from torchrec import EmbeddingBagConfig, KeyedJaggedTensor, KeyedTensor, PoolingType
+from torchrec.distributed.types import LazyNoWait, NoWait, NullShardedModuleContext, ShardedModule
+from torchrec.optim.fused import FusedOptimizer, FusedOptimizerModule
+
+from emberkv.torch._modules import Bags
+from emberkv.torch._optimizer import EmbeddingOptimizer
+from emberkv.torch._sharded.modules import ShardedEmbeddingBagCollection
+
+__all__ = ["KeyedBags"]
+
+
+class KeyedBags(ShardedModule, FusedOptimizerModule):  # type: ignore[misc]
+    """Takes the place of TorchRec's EmbeddingBagCollection, also in DistributedModelParallel.
+
+    Args:
+        collection: Holds the tables, and saves and loads them.
+        is_weighted: Whether the weights of a KeyedJaggedTensor count, as in TorchRec.
+    """
+
+    def __init__(
+        self, collection: ShardedEmbeddingBagCollection, is_weighted: bool = False
+    ) -> None:
+        if not isinstance(collection, ShardedEmbeddingBagCollection):
+            kind = type(collection).__name__
+            raise TypeError(f"collection must be a ShardedEmbeddingBagCollection, not {kind}")
+        super().__init__()
+        self.collection = collection
+        self._is_weighted = is_weighted
+        self._optimizer = _Fused(collection.optimizer)
+        layout = collection._layout()
+        self._offsets = slice(None if layout["include_last_offset"] else -1)
+        self._configs = []
+        for name, table in collection._engine.configs.items():
+            for pooling in (PoolingType.SUM, PoolingType.MEAN):
+                features = [
+                    feature
+                    for feature, its_table in layout["features"].items()
+                    if its_table == name and layout["mode"][feature] == pooling.name.lower()
+                ]
+                if features:
+                    self._configs.append(
+                        EmbeddingBagConfig(
+                            num_embeddings=table.capacity * collection._ranks.count,
+                            embedding_dim=table.dim,
+                            name=name,
+                            feature_names=features,
+                            pooling=pooling,
+                        )
+                    )
+        self._keys = [feature for config in self._configs for feature in config.feature_names]
+
+    def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
+        """The result has the features table by table. Other keys in `features` are ignored."""
+        if features.variable_stride_per_key():
+            raise ValueError("features must have the same batch size for every key")
+        given = features.to_dict()
+        if missing := [key for key in self._keys if key not in given]:
+            raise ValueError(f"features lacks {missing}: its keys are {[*given]}")
+        inputs = {
+            key: Bags(
+                given[key].values(),
+                given[key].offsets()[self._offsets],
+                given[key].weights() if self._is_weighted else None,
+            )
+            for key in self._keys
+        }
+        outputs = [*self.collection(inputs).values()]
+        dims = [output.shape[1] for output in outputs]
+        return KeyedTensor(self._keys, dims, torch.cat(outputs, dim=1))
+
+    def embedding_bag_configs(self) -> list[EmbeddingBagConfig]:
+        return self._configs
+
+    def is_weighted(self) -> bool:
+        return self._is_weighted
+
+    @property
+    def fused_optimizer(self) -> FusedOptimizer:
+        return self._optimizer
+
+    # ShardedModule's stages. The collection keeps to one stream, so all its work is in one of them.
+
+    def create_context(self) -> NullShardedModuleContext:
+        return NullShardedModuleContext()
+
+    def input_dist(self, ctx: Any, features: KeyedJaggedTensor) -> Any:
+        return NoWait(NoWait(features))
+
+    def compute(self, ctx: Any, dist_input: KeyedJaggedTensor) -> KeyedTensor:
+        return KeyedBags.forward(self, dist_input)  # A pipeline replaces self.forward.
+
+    def output_dist(self, ctx: Any, output: KeyedTensor) -> Any:
+        return LazyNoWait(output)
+
+    @property
+    def unsharded_module_type(self) -> type[nn.Module]:
+        return KeyedBags
+
+
+class _Fused(FusedOptimizer):  # type: ignore[misc]
+    """Shares the collection's param groups, so that new rates reach the tables."""
+
+    def __init__(self, optimizer: EmbeddingOptimizer) -> None:
+        [scale] = optimizer.param_groups[0]["params"]
+        super().__init__({"scale": scale}, {}, optimizer.param_groups)
+        self._optimizer = optimizer
+
+    def step(self, closure: Any = None) -> None:
+        self._optimizer.step(closure)
+
+    def zero_grad(self, set_to_none: bool = False) -> None:
+        self._optimizer.zero_grad()
