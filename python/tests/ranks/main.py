@@ -1,0 +1,14 @@
+"""Usage, under torchrun: main.py BACKEND DEVICE FOLDER"""
+
+import harness
+import mishaps
+import saving  # noqa: F401
+import torch.distributed as dist
+import training  # noqa: F401
+
+harness.start()
+harness.run_checks()
+if dist.get_world_size() == 4:
+    mishaps.run()
+else:
+    dist.destroy_process_group()

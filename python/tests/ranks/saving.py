@@ -1,0 +1,158 @@
+"""Checkpoints of several ranks."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from harness import DEVICE, FOLDER, Team, on_all_ranks, on_each_group, teams
+from model import (
+    FEATURES,
+    MODES,
+    TABLES,
+    assert_is_share,
+    inputs_of,
+    loss_of,
+    pair,
+    random_batch,
+    train_both,
+)
+
+import emberkv
+from emberkv.torch import EmbeddingBagCollection, ShardedEmbeddingCollection, TableConfig
+
+
+def savers():
+    return Team(min(3, dist.get_world_size()))
+
+
+def path_of(team, name):
+    return FOLDER / f"{name}-{team.size}-{team.always_routes}"
+
+
+def bytes_read():
+    return int(re.search(r"rchar: (\d+)", Path("/proc/self/io").read_text())[1])
+
+
+@on_all_ranks
+def three_ranks_save_and_any_number_goes_on_training():
+    before, after = ([random_batch() for _ in range(3)] for _ in range(2))
+    if (team := savers()).has_me:
+        sharded, local = pair(team)
+        train_both(team, sharded, local, before)
+        sharded.save(FOLDER / "three")
+    dist.barrier()
+
+    for team in teams():
+        local = EmbeddingBagCollection(TABLES, FEATURES, mode=MODES, seed=5, device=DEVICE)
+        for batch in before:
+            loss_of(local(inputs_of(batch))).backward()
+        if team.size == 1:
+            assert_is_share(team, EmbeddingBagCollection.load(FOLDER / "three"), local)
+        made, existing = team.load(FOLDER / "three"), team.bags(TABLES, FEATURES, mode=MODES)
+        existing.load_from(FOLDER / "three")
+        assert_is_share(team, existing, local)
+        train_both(team, made, local, after)
+        assert_is_share(team, made, local)
+
+
+@on_all_ranks
+def each_rank_reads_about_its_share():
+    ids = torch.arange(48_000, device=DEVICE)
+    for writers in (savers(), Team(1)):
+        if writers.has_me:
+            sharded = writers.sequences({"table": TableConfig(60_000, 64)})
+            sharded({"table": ids[writers.rank :: writers.size]})
+            sharded.save(FOLDER / "large")
+        dist.barrier()
+
+        whole = sum(file.stat().st_size for file in (FOLDER / "large").rglob("*.npy"))
+        for team in teams():
+            totals, before = [], bytes_read() if DEVICE == "cpu" else 0
+            loaded = team.load(
+                FOLDER / "large",
+                ShardedEmbeddingCollection,
+                progress=lambda done, total, totals=totals: totals.append(total),
+            )
+            assert 0.9 < totals[-1] / (whole / team.size) < 1.2
+            if DEVICE == "cpu":  # CUDA reads files of its own.
+                assert 0.9 < (bytes_read() - before) / (whole / team.size) < 1.2
+            keys = loaded.tables["table"].export()[0].sort().values
+            assert keys.tolist() == ids.cpu().numpy()[team.share.has(ids.cpu().numpy())].tolist()
+        dist.barrier()
+
+
+@on_each_group
+def ranks_load_what_a_local_module_has_saved(team):
+    _, local = pair(team)
+    loss_of(local(inputs_of(random_batch()))).backward()
+    if team.rank == 0:
+        local.save(path_of(team, "local"))
+    dist.barrier(team.group)
+    loaded = team.load(path_of(team, "local"))
+    train_both(team, loaded, local, [random_batch()])
+    assert_is_share(team, loaded, local)
+
+
+@on_each_group
+def deltas_follow_a_full_save(team):
+    tables = {name: replace(table, track_changes=True) for name, table in TABLES.items()}
+    sharded, local = pair(team, tables)
+    for save, name in [(sharded.save, "full"), (sharded.save_delta, "delta")]:
+        train_both(team, sharded, local, [random_batch(), random_batch()])
+        save(path_of(team, name))
+    loaded = team.load(path_of(team, "full"), capacity=8000)
+    loaded.load_from(path_of(team, "delta"))
+    assert_is_share(team, loaded, local)
+    assert loaded.tables["item"].capacity == 8000 // team.size
+
+
+@on_each_group
+def a_save_that_fails_on_one_rank_fails_on_all_and_changes_nothing(team):
+    sharded, local = pair(team)
+    path = path_of(team, "failing")
+    train_both(team, sharded, local, [random_batch()])
+    sharded.save(path)
+    dist.barrier(team.group)
+    files = sorted(path.rglob("*"))
+    loss_of(sharded(inputs_of(random_batch()))).backward()
+
+    def fill_the_disk(done, total):
+        if team.rank == team.size - 1:
+            raise OSError("the disk is full")
+
+    with pytest.raises(OSError, match="the disk is full"):
+        sharded.save(path, progress=fill_the_disk)
+    sharded.load_from(path)
+    assert sorted(path.rglob("*")) == files
+    assert_is_share(team, sharded, local)
+    with pytest.raises(NotImplementedError, match="background"):
+        sharded.save_in_background(path)
+    with pytest.raises(OSError, match="missing"):
+        sharded.load_from(path if team.rank else FOLDER / "missing")
+
+
+@on_each_group
+def a_damaged_file_fails_the_load_on_all_ranks(team):
+    sharded, local = pair(team)
+    path = path_of(team, "damaged")
+    train_both(team, sharded, local, [random_batch()])
+    sharded.save(path)
+    if team.rank == 0:
+        file = next(path.rglob("t0-p0-*-rows.npy"))
+        file.write_bytes(file.read_bytes()[:-4] + b"oops")
+    with pytest.raises(emberkv.CheckpointError, match=r"t0-p0-.*rows\.npy"):
+        team.load(path)
+
+
+@on_each_group
+def a_state_dict_loads_only_on_its_own_rank(team):
+    sharded, local = pair(team)
+    train_both(team, sharded, local, [random_batch()])
+    state, fresh = sharded.state_dict(), pair(team)[0]
+    with pytest.raises(RuntimeError, match="that of rank 0 of 8"):
+        fresh.load_state_dict(state | {"share": torch.tensor([0, 8])}, strict=False)
+    fresh.load_state_dict(state)
+    assert_is_share(team, fresh, local)

@@ -1,0 +1,111 @@
+"""Usage, under torchrun: with_torchrec.py gloo cpu FOLDER"""
+
+import os
+import re
+from pathlib import Path
+
+import harness
+import pytest
+import torch
+import torch.distributed as dist
+import torchrec
+from harness import FOLDER, on_all_ranks
+from model import assert_close
+from torchrec.distributed import DistributedModelParallel
+from torchrec.models.dlrm import DLRM
+
+import emberkv
+from emberkv.torch import ShardedEmbeddingBagCollection, TableConfig
+from emberkv.torch.torchrec import KeyedBags
+
+IDS, DIM, SAMPLES = 50, 8, 16
+FEATURES = {"seen": "item", "who": "user", "bought": "item"}
+MANUAL = Path(__file__).resolve().parents[3] / "docs/sharding.md"
+
+
+def twins(mode, is_weighted=False, **options):
+    """EmberKV's module, and TorchRec's own with the same rows."""
+    table = TableConfig(4 * IDS, DIM, optimizer=emberkv.SGD(lr=0.5))
+    tables = {"item": table, "user": table}
+    ours = KeyedBags(
+        ShardedEmbeddingBagCollection(tables, FEATURES, mode=mode, **options), is_weighted
+    )
+    theirs = torchrec.EmbeddingBagCollection(ours.embedding_bag_configs(), is_weighted)
+    with torch.no_grad():
+        for table, rows in rows_of(ours).items():
+            theirs.embedding_bags[table].weight[:IDS] = rows
+    return ours, theirs
+
+
+@torch.no_grad()
+def rows_of(ours):
+    rows = ours.collection(dict.fromkeys(FEATURES, torch.arange(IDS)[:, None]))
+    return {FEATURES[feature]: each for feature, each in rows.items()}
+
+
+def random_features(keys=("bought", "unused", "who", "seen")):
+    lengths = torch.randint(4, (len(keys) * SAMPLES,), dtype=torch.int32)
+    ids = torch.randint(IDS, (lengths.sum(),))
+    return torchrec.KeyedJaggedTensor([*keys], ids, torch.rand(len(ids)), lengths)
+
+
+def dlrm(embeddings):
+    torch.manual_seed(1)
+    return DLRM(embeddings, 4, [8, DIM], [16, 1])
+
+
+@on_all_ranks
+def the_manuals_snippets_have_run():
+    assert len(manual["bags"].tables["item"]) > 0
+
+
+@on_all_ranks
+def the_output_is_that_of_torchrecs_collection():
+    for mode, is_weighted, last in [("sum", True, False), ("mean", False, True)]:
+        ours, theirs = twins(mode, is_weighted, include_last_offset=last)
+        features = random_features()
+        actual, expected = ours(features), theirs(features)
+        assert (actual.keys(), actual.length_per_key()) == (expected.keys(), [DIM] * 3)
+        assert_close(actual.values(), expected.values())
+        context = ours.create_context()
+        arrived = ours.input_dist(context, features).wait().wait()
+        assert_close(ours.compute_and_output_dist(context, arrived).values(), expected.values())
+    with pytest.raises(ValueError, match=r"lacks \['bought'\]"):
+        ours(random_features(["seen", "who"]))
+
+
+@on_all_ranks
+def dlrm_trains_in_distributed_model_parallel_as_with_torchrecs_tables():
+    for accumulate in (False, True):
+        ours, theirs = twins("sum", accumulate=accumulate)
+        first_rows = rows_of(ours)
+        model, reference = DistributedModelParallel(dlrm(ours)), dlrm(theirs)
+        dense = torch.optim.SGD([each for _, each in model.named_parameters()], lr=0.5)
+        optimizers = [model.fused_optimizer, dense, torch.optim.SGD(reference.parameters(), lr=0.5)]
+        for step in range(6):
+            batches = [(torch.rand(SAMPLES, 4), random_features()) for _ in range(2)]
+            (model(*batches[dist.get_rank()]) - 1).square().mean().backward()
+            torch.cat([reference(*batch) - 1 for batch in batches]).square().mean().backward()
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
+                for group in optimizer.param_groups:
+                    group["lr"] = 0.5 / (step + 2)
+
+        for table, rows in rows_of(ours).items():
+            assert_close(rows, theirs.embedding_bags[table].weight[:IDS].detach())
+            assert (rows - first_rows[table]).abs().max() > 1e-3
+        assert_close(model.module.over_arch.state_dict(), reference.over_arch.state_dict())
+
+    fresh, _ = twins("sum")
+    DistributedModelParallel(dlrm(fresh)).load_state_dict(model.state_dict())
+    assert_close(rows_of(fresh), rows_of(ours))
+    model.fused_optimizer.load_state_dict(model.fused_optimizer.state_dict())
+
+
+manual = {}
+os.chdir(FOLDER)
+exec("".join(re.findall(r"^```python\n(.*?)^```", MANUAL.read_text(), re.M | re.S)), manual)
+harness.start()
+harness.run_checks()
+dist.destroy_process_group()

@@ -1,0 +1,78 @@
+"""Runs the programs in ranks/ under torchrun. Starting is slow, so each launch has many checks."""
+
+import functools
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from conftest import needs_gpu
+
+RANKS = Path(__file__).parent / "ranks"
+
+
+def checks_in(program):
+    return re.findall(r"^@(?:on_each_group|on_all_ranks)\ndef (\w+)", program.read_text(), re.M)
+
+
+@functools.cache
+def launch(program, backend, ranks, device):
+    """Returns all that the ranks have printed."""
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    env["OMP_NUM_THREADS"] = "1"
+    if device == "cpu":
+        env["CUDA_VISIBLE_DEVICES"] = ""
+    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    with tempfile.TemporaryDirectory() as folder:
+        ended = subprocess.run(
+            [*torchrun, *loopback, RANKS / program, backend, device, folder],
+            env=env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+    return f"{ended.stdout}\nexit status {ended.returncode}\n"
+
+
+def assert_passed(check, printed, ranks):
+    """The first failure ends a launch, and is shown once."""
+    if printed.count(f"passed {check}\n") == ranks:
+        return
+    if f"began {check}\n" in printed or "began " not in printed:
+        pytest.fail(printed, pytrace=False)
+    pytest.fail("an earlier check has ended the launch", pytrace=False)
+
+
+LAUNCHES = [
+    ("gloo", 4, "cpu"),
+    pytest.param("nccl", 1, "cuda:0", marks=needs_gpu),
+    pytest.param("gloo", 2, "cuda:0", marks=needs_gpu),
+]
+
+
+@pytest.mark.parametrize("check", checks_in(RANKS / "training.py") + checks_in(RANKS / "saving.py"))
+@pytest.mark.parametrize(("backend", "ranks", "device"), LAUNCHES)
+def test_ranks(backend, ranks, device, check):
+    assert_passed(check, launch("main.py", backend, ranks, device), ranks)
+
+
+@pytest.mark.parametrize(("backend", "ranks", "device"), LAUNCHES)
+def test_the_launch_ends_well(backend, ranks, device):
+    printed = launch("main.py", backend, ranks, device)
+    assert printed.endswith("exit status 0\n"), printed[-4000:]
+
+
+@pytest.mark.parametrize("mishap", ["death_in_a_step", "death_in_a_save", "silence"])
+def test_a_rank_fails_when_another_is_gone(mishap):
+    assert_passed(mishap, launch("main.py", *LAUNCHES[0]), 1)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torchrec"), reason="needs torchrec")
+@pytest.mark.parametrize("check", checks_in(RANKS / "with_torchrec.py"))
+def test_torchrec(check):
+    assert_passed(check, launch("with_torchrec.py", "gloo", 2, "cpu"), 2)
