@@ -13,7 +13,7 @@ constexpr std::size_t kRowBytes = kDim * sizeof(std::int32_t);
 /// A full table whose first `seats` keys, from 0, start in HBM.
 class Tiered : public Driver<> {
  public:
-  Tiered(Options options, std::size_t seats) : Driver(with_seats(options, seats)) {
+  Tiered(const Options& options, std::size_t seats) : Driver(with_seats(options, seats)) {
     insert(sequence(0, table.capacity()));
   }
 

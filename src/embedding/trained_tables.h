@@ -35,7 +35,9 @@ class TrainedTables {
 
     void leave() noexcept {
       first_.leave();
-      for (size_t t = 1; t < others_.turns.size(); ++t) others_.turns[t]->leave();
+      for (std::optional<Turn>& turn : others_.turns) {
+        if (turn) turn->leave();
+      }
     }
 
     const Turn& first() const { return first_; }

@@ -111,7 +111,8 @@ struct HandBack : Exits {
 struct LinkNewKey : Write {
   EMBERKV_SHARED CopyJob operator()(size_t position) const {
     const bool is_new = batch.outcomes[position] == Outcome::kInserted;
-    if (!is_new && !(assigns_hits && batch.outcomes[position] == Outcome::kFound)) return {};
+    const bool is_late_hit = assigns_hits && batch.outcomes[position] == Outcome::kFound;
+    if (!is_new && !is_late_hit) return {};
     const RowNumber row = batch.rows[position];
     const CopyJob job{state->rows.address(row),
                       in != nullptr ? in + position * state->rows.row_bytes : nullptr};

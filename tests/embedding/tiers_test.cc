@@ -75,7 +75,7 @@ TEST_P(TieredTraining, GivesTheSameBitsWhereverTheRowsLive) {
 
 TEST_P(TieredTraining, FindsAPrefetchedBatchInHbm) {
   Options tiered = options(5000);
-  tiered.hbm_budget = 1000 * 4 * sizeof(float);
+  tiered.hbm_budget = sizeof(float) * 4 * 1000;
   Trainer trainer({table_with(tiered), table_with(tiered)});
   trainer.forward({{0, sequence(0, 5000)}, {1, sequence(0, 5000)}});
   trainer.lookup({{1, {1, 4000, 4000}}});
