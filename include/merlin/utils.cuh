@@ -64,6 +64,7 @@ inline void free_pointers(cudaStream_t stream, std::initializer_list<void*> poin
 namespace cg = cooperative_groups;
 using namespace cooperative_groups;  // NOLINT(google-build-using-namespace)
 
+// NOLINTBEGIN(bugprone-macro-parentheses): T is a type.
 #define EMBERKV_ATOMICS_FOR(T)                                                      \
   __device__ inline T atomicAdd(T* word, T amount) {                                \
     return atomicAdd(reinterpret_cast<unsigned long long*>(word), amount);          \
@@ -74,6 +75,7 @@ using namespace cooperative_groups;  // NOLINT(google-build-using-namespace)
   __device__ inline T atomicCAS(T* word, T expected, T value) {                     \
     return atomicCAS(reinterpret_cast<unsigned long long*>(word), expected, value); \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 EMBERKV_ATOMICS_FOR(std::int64_t)
 EMBERKV_ATOMICS_FOR(std::uint64_t)
 #undef EMBERKV_ATOMICS_FOR
