@@ -98,7 +98,8 @@ EMBERKV_SHARED inline void prefetch_line([[maybe_unused]] const void* address) {
 // Atomics are relaxed, because only the end of a pass orders anything. Each returns the old value.
 
 /// Reads a word that other threads of this pass may be changing. The value may be stale.
-EMBERKV_SHARED inline uint32_t peek(const uint32_t* word) {
+template <class Word>
+EMBERKV_SHARED Word peek(const Word* word) {
 #ifdef __CUDA_ARCH__
   return *word;
 #else
@@ -107,7 +108,8 @@ EMBERKV_SHARED inline uint32_t peek(const uint32_t* word) {
 }
 
 /// Writes a word that others may peek at.
-EMBERKV_SHARED inline void poke(uint32_t* word, uint32_t value) {
+template <class Word>
+EMBERKV_SHARED void poke(Word* word, std::remove_cv_t<Word> value) {
 #ifdef __CUDA_ARCH__
   *word = value;
 #else

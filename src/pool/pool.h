@@ -45,10 +45,11 @@ struct Pool {
     }
   }
 
+  /// After a false promise of distinct keys, several threads may come with one row.
   EMBERKV_SHARED void record_use(RowNumber row, const Uses& uses, size_t position) const {
     if (policy == Policy::kCustom && uses.given_scores == nullptr) return;
     const bool counts = policy == Policy::kLfu || policy == Policy::kEpochLfu;
-    scores[row] = score_after(counts ? scores[row] : 0, uses, position);
+    poke(&scores[row], score_after(counts ? peek(&scores[row]) : 0, uses, position));
   }
 
   /// Between calls, no key's score is above this.
