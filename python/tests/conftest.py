@@ -1,10 +1,14 @@
 import re
+import signal
 
 import pytest
 import torch
 
 import emberkv
 from emberkv._command import main
+
+# A shell starts its background jobs with Ctrl-C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 HAS_GPU = emberkv.gpu_count() > 0 and torch.cuda.is_available()
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU, and CUDA builds of both packages")
