@@ -11,6 +11,7 @@ cc_library(
     deps = [
         "//:embeddings",
         "//include:checkpoint",
+        "//src/backend/cpu",
         "//src/snapshot",
     ],
 )

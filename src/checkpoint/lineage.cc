@@ -7,27 +7,30 @@ namespace emberkv::detail::checkpoint {
 
 BackgroundJob::BackgroundJob(std::string path, std::shared_ptr<Allocator> allocator,
                              std::function<void()> work)
-    : path_(std::move(path)),
-      allocator_(std::move(allocator)),
-      work_(std::move(work)),
-      result_(std::async(std::launch::async, std::cref(work_))) {}
+    : path_(std::move(path)), allocator_(std::move(allocator)) {
+  thread_.get_or_make(std::move(work));
+}
 
-// Threads may wait at the same time only on copies of their own.
+std::shared_future<void> BackgroundJob::result() const {
+  if (const Thread* thread = thread_.get()) return thread->result;
+  std::promise<void> done;
+  done.set_value();
+  return done.get_future();
+}
 
 bool BackgroundJob::done() const {
-  return std::shared_future(result_).wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  return result().wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }
 
 void BackgroundJob::wait() {
-  const std::shared_future<void> result = result_;
-  result.wait();
+  result().wait();
   reported_ = true;
-  result.get();
+  result().get();
 }
 
 bool BackgroundJob::failed() const {
   try {
-    std::shared_future(result_).get();
+    result().get();
     return false;
   } catch (...) {
     return true;

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "src/backend/cpu/unforked.h"
 #include "src/checkpoint/manifest.h"
 
 namespace emberkv::detail::checkpoint {
@@ -44,6 +45,7 @@ struct Position {
   std::vector<std::string> failed = {};
 };
 
+/// To a forked child it is done, and its outcome is the parent's to hear.
 class BackgroundJob final : public Job {
  public:
   /// The allocator is kept until the thread has ended, so that it is never destroyed there.
@@ -59,11 +61,21 @@ class BackgroundJob final : public Job {
   void report_to(const char* call);
 
  private:
+  struct Thread {
+    explicit Thread(std::function<void()> its_work)
+        : work(std::move(its_work)), result(std::async(std::launch::async, std::cref(work))) {}
+
+    std::function<void()> work;
+    std::shared_future<void> result;  // Its destructor waits for the thread.
+  };
+
+  /// Threads may wait at the same time only on copies of their own.
+  std::shared_future<void> result() const;
+
   std::string path_;
   std::shared_ptr<Allocator> allocator_;
-  std::function<void()> work_;
   std::atomic<bool> reported_ = false;
-  std::shared_future<void> result_;  // Last, because its destructor waits for the thread.
+  Unforked<Thread> thread_;  // Last, so that it ends first.
 };
 
 }  // namespace emberkv::detail::checkpoint

@@ -9,15 +9,6 @@ ThreadPool::ThreadPool(int threads)
     : threads_(std::clamp<std::size_t>(threads > 0 ? threads : std::thread::hardware_concurrency(),
                                        1, kMaxParts)) {}
 
-ThreadPool::~ThreadPool() {
-  {
-    const std::scoped_lock lock(mutex_);
-    stopping_ = true;
-  }
-  posted_.notify_all();
-  for (std::thread& worker : workers_) worker.join();
-}
-
 std::size_t ThreadPool::parts(std::size_t n, std::size_t bytes_each) const {
   // Waking a thread takes about as long as working through this many cache lines.
   constexpr std::size_t kLinesPerPart = 4096;
@@ -31,7 +22,20 @@ void ThreadPool::run(const Job& job) {
     for (std::size_t part = 0; part < job.parts; ++part) job.call(job.closure, part);
     return;
   }
-  start_workers(job.parts - 1);
+  workers_.get_or_make().run(job);
+}
+
+ThreadPool::Workers::~Workers() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  posted_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void ThreadPool::Workers::run(const Job& job) {
+  start(job.parts - 1);
 
   std::unique_lock lock(mutex_);
   job_ = job;
@@ -41,10 +45,10 @@ void ThreadPool::run(const Job& job) {
   finished_.wait(lock, [&] { return parts_done_ == job_.parts; });
 }
 
-void ThreadPool::start_workers(std::size_t count) {
+void ThreadPool::Workers::start(std::size_t count) {
   try {
-    while (workers_.size() < count) {
-      workers_.emplace_back([this] {
+    while (threads_.size() < count) {
+      threads_.emplace_back([this] {
         std::unique_lock lock(mutex_);
         while (!stopping_) {
           take_parts(lock);
@@ -57,7 +61,7 @@ void ThreadPool::start_workers(std::size_t count) {
   }
 }
 
-void ThreadPool::take_parts(std::unique_lock<std::mutex>& lock) {
+void ThreadPool::Workers::take_parts(std::unique_lock<std::mutex>& lock) {
   while (parts_taken_ < job_.parts) {
     const Job job = job_;
     const std::size_t part = parts_taken_++;

@@ -6,6 +6,8 @@
 #include <thread>
 #include <vector>
 
+#include "src/backend/cpu/unforked.h"
+
 namespace emberkv::detail {
 
 /// Splits a range among threads. Workers start when first needed, so small tables never have any.
@@ -15,7 +17,6 @@ class ThreadPool {
 
   /// `threads` counts the caller's; 0 means one for each core.
   explicit ThreadPool(int threads);
-  ~ThreadPool();
 
   /// How many parts are worth making of n items. It depends on nothing but its arguments.
   std::size_t parts(std::size_t n, std::size_t bytes_each = 0) const;
@@ -39,21 +40,33 @@ class ThreadPool {
     std::size_t parts;
   };
 
+  class Workers {
+   public:
+    ~Workers();
+
+    /// The caller works too.
+    void run(const Job& job);
+
+   private:
+    void start(std::size_t count);
+    void take_parts(std::unique_lock<std::mutex>& lock);
+
+    std::vector<std::thread> threads_;
+
+    std::mutex mutex_;  // Guards all below.
+    std::condition_variable posted_;
+    std::condition_variable finished_;
+    Job job_{};
+    std::size_t parts_taken_ = 0;
+    std::size_t parts_done_ = 0;
+    bool stopping_ = false;
+  };
+
   void run(const Job& job);
-  void start_workers(std::size_t count);
-  void take_parts(std::unique_lock<std::mutex>& lock);
 
   const std::size_t threads_;
   std::mutex owner_;  // Held by the caller whose job the workers serve.
-  std::vector<std::thread> workers_;
-
-  std::mutex mutex_;  // Guards all below.
-  std::condition_variable posted_;
-  std::condition_variable finished_;
-  Job job_{};
-  std::size_t parts_taken_ = 0;
-  std::size_t parts_done_ = 0;
-  bool stopping_ = false;
+  Unforked<Workers> workers_;
 };
 
 }  // namespace emberkv::detail
