@@ -197,3 +197,35 @@ def test_errors_are_pythons_own_and_name_the_file(tmp_path):
     with pytest.raises(CheckpointError, match=rows.name):
         table.load_from(path)
     assert contents(table) == before
+
+
+@pytest.mark.parametrize("child", ["pass", "table.save(sys.argv[1] + '/child')"])
+def test_a_forked_child_does_not_wait_for_its_parents_threads(child, tmp_path):
+    script = f"""if True:
+        import os, sys, numpy, emberkv
+        table = emberkv.HashTable(200_000, 64)
+        table.insert_or_assign(numpy.arange(200_000), numpy.ones((200_000, 64), "float32"))
+        saving = table.save_in_background(sys.argv[1] + "/parent")
+        if os.fork() == 0:
+            import signal
+            signal.alarm(30)
+            {child}
+            sys.exit(0)
+        saving.wait()
+        sys.exit(os.wait()[1] != 0)"""
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+    sizes = [len(HashTable.load(path)) for path in tmp_path.iterdir()]
+    assert sizes == [200_000] * (1 if child == "pass" else 2)
+
+
+def test_a_load_stays_with_its_checkpoint_when_a_link_moves(tmp_path):
+    def publish(done, total):
+        latest.unlink()
+        latest.symlink_to("new")
+
+    old, replica, latest = make_table(), make_table(keys=[]), tmp_path / "latest"
+    old.save(tmp_path / "old")
+    make_table(keys=range(500, 520)).save(tmp_path / "new")
+    latest.symlink_to("old")
+    replica.load_from(latest, progress=publish)
+    assert np.array_equal(replica.export()[1], old.export()[1])

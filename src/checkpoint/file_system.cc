@@ -151,6 +151,8 @@ Folder::Folder(const Location& location)
   std::error_code error;
   path = std::filesystem::absolute(location.path, error);
   if (error) fail(location.path, "find the working directory", error.value());
+  path = std::filesystem::weakly_canonical(path, error);
+  if (error) fail(location.path, "follow the path", error.value());
   while (path.size() > 1 && path.back() == '/') path.pop_back();
 }
 

@@ -64,12 +64,17 @@ class FileSystem {
 
 FileSystem& posix_file_system();
 
-/// An absolute path, so that a change of the working directory cannot redirect a save.
+/// An absolute path without links, so that neither a change of the working directory nor a link
+/// that moves can redirect a call halfway.
 struct Folder {
   explicit Folder(const Location& location);
 
   std::string operator/(const std::string& name) const { return path + "/" + name; }
-  Folder inner(const std::string& name) const { return Folder({*this / name, files}); }
+  Folder inner(const std::string& name) const {
+    Folder folder = *this;
+    folder.path = *this / name;
+    return folder;
+  }
 
   FileSystem* files;
   std::string path;
