@@ -91,7 +91,7 @@ struct LoadOptions {
 struct Overrides {
   std::optional<Device> device = {};
 
-  /// Unless max_capacity is given too, the table will not grow beyond this.
+  /// A table that could still grow keeps its max_capacity, unless that is given too.
   std::optional<std::size_t> capacity = {};
   std::optional<std::size_t> max_capacity = {};
   std::optional<std::size_t> hbm_budget = {};

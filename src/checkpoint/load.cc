@@ -1,5 +1,6 @@
 // The calls that load a checkpoint, and the settings of the tables that they make.
 #include <algorithm>
+#include <cmath>
 
 #include "src/checkpoint/census.h"
 #include "src/checkpoint/dtype.h"
@@ -19,6 +20,11 @@ void fit_to_share(const Opened& opened, const Extract& extract, Options& options
   const std::size_t count = extract.choice().share.count;
   for (std::size_t* capacity : {&options.capacity, &options.max_capacity}) {
     *capacity = std::min((*capacity + count - 1) / count, kMaxCapacity);
+  }
+  if (count > 1 && options.track_changes) {
+    // As deltas bring other keys, the share's number of them varies by about its square root.
+    const auto swing = static_cast<std::size_t>(8 * std::sqrt(options.max_capacity));
+    options.max_capacity = std::min(options.max_capacity + swing, kMaxCapacity);
   }
   const Fetches entries = extract.fetches(Section::kEntries);
   if (items_in(entries) <= options.max_capacity) return;
@@ -41,10 +47,12 @@ EmbeddingTable settings_for(const Opened& opened, const Choice& choice,
   settings.admission_counters = extract.parts()[0]->admission_counters;
 
   Options& options = settings.options;
+  const bool grows = options.max_capacity > options.capacity;
+  if (grows || !overrides.capacity) fit_to_share(opened, extract, options);
   if (overrides.capacity) {
-    options.capacity = options.max_capacity = *overrides.capacity;
+    options.capacity = *overrides.capacity;
+    options.max_capacity = std::max(options.capacity, grows ? options.max_capacity : 0);
   } else {
-    fit_to_share(opened, extract, options);
     const std::size_t most = overrides.max_capacity.value_or(0);
     if (most > 0) options.capacity = std::min(options.capacity, most);
   }

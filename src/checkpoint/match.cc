@@ -21,6 +21,14 @@ bool takes_scores(Policy own, Policy saved) {
   return own == saved || own == Policy::kCustom || (by_clock(own) && by_clock(saved));
 }
 
+/// The state is stored less this amount.
+float initial_accumulator(const Optimizer& optimizer) {
+  if (const auto* o = std::get_if<Adagrad>(&optimizer)) return o->initial_accumulator;
+  if (const auto* o = std::get_if<RowwiseAdagrad>(&optimizer)) return o->initial_accumulator;
+  if (const auto* o = std::get_if<Ftrl>(&optimizer)) return o->initial_accumulator;
+  return 0;
+}
+
 void check_table(const Opened& opened, const Choice& choice, const TableSpec& own) {
   const SavedTable& saved = opened.manifest().tables[choice.table];
   const Options& theirs = saved.settings.options;
@@ -39,8 +47,14 @@ void check_table(const Opened& opened, const Choice& choice, const TableSpec& ow
     differs(opened, saved, "optimizer", name(saved.settings.optimizer),
             name(own.settings.optimizer) + ". To start it afresh, leave out the optimizer state");
   }
-  if (saved.state_dim != 0 && saved.state_dim != own.state_dim) {
+  if (saved.state_dim == 0) return;
+  if (saved.state_dim != own.state_dim) {
     differs(opened, saved, "state_dim", to_string(saved.state_dim), to_string(own.state_dim));
+  }
+  const float their_start = initial_accumulator(saved.settings.optimizer);
+  const float our_start = initial_accumulator(own.settings.optimizer);
+  if (their_start != our_start) {
+    differs(opened, saved, "initial_accumulator", to_string(their_start), to_string(our_start));
   }
 }
 

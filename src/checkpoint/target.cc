@@ -60,9 +60,11 @@ void Target::find_room(const Census& census, std::uint64_t size, std::uint64_t c
   const std::uint64_t most = member_.core.options().max_capacity;
   if (rows_needed_ <= most) return;
   if (!options_.keep_highest) {
-    opened_.fail("its table \"" + extract_.table().name + "\" needs room for " +
-                 std::to_string(rows_needed_) + " keys, but the table to load holds " +
-                 std::to_string(most) + ". Use a larger one, or ask to keep the highest scores");
+    opened_.fail(
+        "its table \"" + extract_.table().name + "\" needs room for " +
+        std::to_string(rows_needed_) + " keys, but the table to load holds " +
+        std::to_string(most) +
+        ". Use a larger one, or ask to keep the highest scores, after which it takes no deltas");
   }
   cut_ = census.cut(entries, most - size);
   rows_needed_ = most;

@@ -189,5 +189,25 @@ TEST_P(Deltas, RanksSaveThemTogether) {
   EXPECT_EQ(by_key(all), expected);
 }
 
+TEST_P(Deltas, SharesOfAFullTableHaveRoomForTheKeysThatCome) {
+  Table trainer(tracking(options(2000)));
+  put(trainer, sequence(0, 2000));
+  Disk disk;
+  disk.save(trainer.table, "/0");
+  std::deque<Table> quarters;
+  for (const std::uint32_t i : {0, 1, 2, 3}) quarters.emplace_back(disk.load("/0", {{i, 4}}));
+  for (std::size_t n = 1; n <= 5; ++n) {
+    const std::string path = "/" + std::to_string(n);
+    put(trainer, sequence(2000 * n, 1000));
+    disk.save_delta(trainer.table, path);
+    std::size_t keys = 0;
+    for (Table& quarter : quarters) {
+      disk.load_into(quarter.table, path);
+      keys += quarter.table.size();
+    }
+    EXPECT_EQ(keys, 2000U);
+  }
+}
+
 }  // namespace
 }  // namespace emberkv::testing

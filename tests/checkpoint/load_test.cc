@@ -182,5 +182,17 @@ TEST_P(Loading, BadOptionsAreNamedBeforeAnythingIsWritten) {
   EXPECT_THAT([&] { disk.load("/c", {{}, false, false, true, "x"}); }, refuses("only \"0\""));
 }
 
+TEST_P(Loading, AnotherCapacityLeavesATableFreeToGrow) {
+  Options growing = options(100);
+  growing.max_capacity = 1000;
+  Disk disk;
+  disk.save(Table(growing).table, "/grows");
+  disk.save(Table(options(1000)).table, "/fixed");
+  EXPECT_EQ(disk.load("/grows", {}, {{}, 200}).max_capacity(), 1000U);
+  EXPECT_EQ(disk.load("/grows", {}, {{}, 2000}).max_capacity(), 2000U);
+  EXPECT_EQ(disk.load("/grows", {}, {{}, 200, 200}).max_capacity(), 200U);
+  EXPECT_EQ(disk.load("/fixed", {}, {{}, 200}).max_capacity(), 200U);
+}
+
 }  // namespace
 }  // namespace emberkv::testing
