@@ -125,3 +125,30 @@ def test_a_late_cancellation_leaves_the_module_wholly_loaded(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         module.load_from(tmp_path, progress=cancel_at_the_end)
     assert_equal(module.state_dict(), saved.state_dict())
+
+
+def test_tables_given_to_a_load_must_be_the_saved_ones(tmp_path):
+    tables = {"user": TableConfig(10, 2), "item": TableConfig(10, 2)}
+    EmbeddingBagCollection(tables).save(tmp_path)
+    with pytest.raises(emberkv.CheckpointError, match=r"not \['item', 'user'\]"):
+        EmbeddingBagCollection.load(tmp_path, tables=dict(reversed(tables.items())))
+    with pytest.raises(TypeError, match="in its TableConfig"):
+        EmbeddingBagCollection.load(tmp_path, tables=tables, capacity=20)
+    larger = EmbeddingBagCollection.load(tmp_path, tables=tables | {"item": TableConfig(20, 2)})
+    assert [table.capacity for table in larger.tables.values()] == [10, 20]
+
+
+def test_a_load_takes_another_rate_but_not_another_initial_accumulator(tmp_path):
+    make_embedding("cpu", optimizer=emberkv.Adagrad(0.1, initial_accumulator=2)).save(tmp_path)
+    slower = Embedding.load(tmp_path, optimizer=emberkv.Adagrad(0.001, initial_accumulator=2))
+    assert slower.state_dict()["tables.table.lr"] == 0.001
+    with pytest.raises(emberkv.CheckpointError, match="initial_accumulator 2"):
+        Embedding.load(tmp_path, optimizer=emberkv.Adagrad(0.1))
+
+
+def test_one_table_of_several_keeps_its_way_with_offsets(tmp_path):
+    make_collection("cpu").save(tmp_path)
+    ids, offsets = torch.arange(2), torch.tensor([0, 2])
+    assert len(EmbeddingBag.load(tmp_path, table="item", mode="sum")(ids, offsets)) == 1
+    collection = EmbeddingBagCollection.load(tmp_path, table="item")
+    assert len(collection({"seen": Bags(ids, offsets)})["seen"]) == 1

@@ -50,12 +50,16 @@ class CheckpointedModule(Checkpointed):
         """
         if "seed" in options:
             raise TypeError("load() takes no seed: the checkpoint has its own")
+        if "tables" in options and {capacity, max_capacity, hbm_budget, track_changes} != {None}:
+            raise TypeError("with tables=, give each table's sizes and options in its TableConfig")
         path = os.fspath(path)
         info = _core.inspect(path).as_dict()
         device = resolve_device(options.pop("device", torch.get_default_device()))
         saved = [each for each in info["tables"] if table in (None, each["name"])]
         notes = _notes(info)
-        layout = notes["layout"] if notes.get("module") == cls._KIND and table is None else {}
+        layout = cls._layout_from(notes, table)
+        if len(options.get("tables", {})) > 1:
+            _check_names(path, saved, [*options["tables"]])
         made: list[Module] = []
 
         def make(settings: list[dict[str, Any]]) -> _core.Embeddings:
@@ -73,16 +77,31 @@ class CheckpointedModule(Checkpointed):
         how = load_options(stream, False, share, keep_highest, optimizer_state, table, progress)
         changes = overrides(capacity, max_capacity, hbm_budget, track_changes)
         _core.load_embeddings(path, make, how, changes)
-        made[0]._follow(notes)
-        return made[0]
+        module = made[0]
+        module._follow(notes)
+        rates = [*module._engine.rates]
+        for i, config in enumerate(module._engine.configs.values()):
+            if np.float32(config.optimizer.lr) != np.float32(saved[i]["optimizer"]["lr"]):
+                rates[i] = config.optimizer.lr  # The caller has asked for another.
+        module._set_rates(rates)
+        return module
+
+    @classmethod
+    def _layout_from(cls, notes: dict[str, Any], table: str | None) -> dict[str, Any]:
+        """What the saved module's layout says of this one's."""
+        layout: dict[str, Any] = notes.get("layout", {})
+        if notes.get("module") != cls._KIND:
+            shared = "Bag" in cls._KIND and "include_last_offset" in layout
+            return {"include_last_offset": layout["include_last_offset"]} if shared else {}
+        if table is None or "features" not in layout:
+            return layout
+        features = {name: its for name, its in layout["features"].items() if its == table}
+        return layout | {"features": features}
 
     def _load_from(self, path: str, options: _core.LoadOptions) -> None:
         own = [*self._engine.configs]
         if len(own) > 1:
-            # Tables go by position, on which their initial values depend. C++ names them so too.
-            names = [table["name"] for table in _core.inspect(path).as_dict()["tables"]]
-            if names not in (own, [*map(str, range(len(own)))]):
-                raise _core.CheckpointError(f"{path}: its tables are {names}, not {own}")
+            _check_names(path, _core.inspect(path).as_dict()["tables"], own)
         notes = {}
         try:
             notes = _notes(_core.load_into(self._subject(), path, options).as_dict())
@@ -123,6 +142,13 @@ class CheckpointedModule(Checkpointed):
     def _arguments(cls, tables: dict[str, dict[str, Any]]) -> dict[str, Any]:
         """The constructor's arguments for these tables, each given as TableConfig's."""
         raise NotImplementedError
+
+
+def _check_names(path: str, saved: list[dict[str, Any]], own: list[str]) -> None:
+    """Tables go by position, on which their initial values depend. C++ names them so too."""
+    names = [table["name"] for table in saved]
+    if names not in (own, [*map(str, range(len(own)))]):
+        raise _core.CheckpointError(f"{path}: its tables are {names}, not {own}")
 
 
 def _notes(info: dict[str, Any]) -> dict[str, Any]:
