@@ -129,3 +129,9 @@ def test_training_goes_on_from_dynamicemb(command, tmp_path):
     module = EmbeddingBagCollection.load("out", mode="sum")
     assert [table.capacity for table in module.tables.values()] == [10, 20]
     assert_close(after_a_step(lambda ids: module({"item": ids[:, None]})["item"]), expected)
+
+
+def test_an_export_cannot_overwrite_its_checkpoint(command, table):
+    for arguments in (("parquet", "saved"), ("hkv", "saved", "--keys=k", "--values=v", "--scores")):
+        assert "inside" in command("export", *arguments, "saved/manifest.json", status=1)[1]
+    command("verify", "saved")

@@ -30,6 +30,7 @@ def parquet(
     """Write the columns key, score and row."""
     from emberkv._command.parquet import write_parquet
 
+    _check_outside(checkpoint, file)
     with output.progress_bar("Exporting") as report:
         keys = write_parquet(checkpoint, table, file, optimizer_state, report)
     _print_result(keys, as_json)
@@ -46,6 +47,7 @@ def hkv(
     checkpoint: Path, keys: Path, values: Path, scores: Path, table: str | None, as_json: bool
 ) -> None:
     """Write the files of HierarchicalKV's LocalKVFile."""
+    _check_outside(checkpoint, keys, values, scores)
     name = find_table(_core.inspect(checkpoint).as_dict(), table, checkpoint)["name"]
     with output.progress_bar("Exporting") as report:
         done = _core.export_hkv(checkpoint, _core.HkvFiles(keys, values, scores), name, report)
@@ -55,6 +57,12 @@ def hkv(
             f"{done.reserved_keys} of these"
         )
     _print_result(done.keys, as_json)
+
+
+def _check_outside(checkpoint: Path, *files: Path) -> None:
+    for file in files:
+        if file.resolve().is_relative_to(checkpoint.resolve()):
+            raise ValueError(f"{file} is inside the checkpoint: export to another folder")
 
 
 def _print_result(keys: int, as_json: bool) -> None:
