@@ -138,6 +138,25 @@ def test_options_describe_other_files(replay, log):
     assert (result["lookups"], result["size"]) == (3, 2)
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_log_may_have_another_encoding(replay, log, encoding):
+    path = log(gzip.compress(lines("id", "5 €", "6 €", "5 €").encode(encoding)), "log.csv.gz")
+    assert replay(path, "--encoding", encoding)[0]["size"] == 2
+
+
+def test_a_given_separator_keeps_ids_whole(replay, log):
+    path = log(lines("id", *(f"auth0|{number}" for number in range(30))))
+    assert replay(path, "--separator", ",")[0]["size"] == 30
+
+
+def test_lines_that_a_stray_quote_swallows_are_reported(command, replay, log):
+    path = log(lines("id\tquery", '1\t"foo', "2\tbar", '3\t27"'), "log.tsv")
+    for order in ([], ["--order-by", "id"]):
+        _, err = command("replay", path, "--column", "id", "--capacity", 5, *order)
+        assert "2 lines went on with a quoted cell" in err
+    assert replay(path, "--no-quotes")[0]["size"] == 3
+
+
 def test_empty_cells_are_left_out_and_reported(command, log):
     path = log(lines("id,time", "1,1", ",2", " ,3", "2,", "1,5"))
     out, err = command("replay", path, "--column", "id", "--order-by", "time", "--capacity", 5)
@@ -152,6 +171,7 @@ def test_empty_cells_are_left_out_and_reported(command, log):
         ("a.csv", "I D,i_d,time\n1,2,3\n", "several columns named 'id'; found 'I D', 'i_d'"),
         ("a.csv", "id,time\n", "no ids"),
         ("a.csv", "id,time\n1,01/02/2024\n", '"01/02/2024" is no number or ISO date'),
+        ("a.csv", "id,time\n1,31/12/23\n", '"31/12/23" is no number or ISO date'),
         ("a.csv", "id,time\n1,nan\n", '"nan" is no number'),
         ("a.csv", "id,time\né,1\n".encode("latin-1"), "not utf-8"),
         ("a.csv", "id,time\n" + "1,2\n" * 30_000 + "1,2,3\n", "Line: 30002"),
@@ -168,7 +188,14 @@ def test_a_bad_log_is_an_error_that_names_the_cause(command, log, name, text, ca
 
 
 @pytest.mark.parametrize(
-    "option", [("--capacity", "1,x"), ("--batch", 0), ("--policy", "custom"), ("--plot", "a.txt")]
+    "option",
+    [
+        ("--capacity", "1,x"),
+        ("--batch", 0),
+        ("--policy", "custom"),
+        ("--plot", "a.txt"),
+        ("--encoding", "x"),
+    ],
 )
 def test_a_bad_option_is_a_usage_error(command, log, option):
     arguments = ("replay", log("id\n1\n"), "--column", "id", "--capacity", 5, *option)

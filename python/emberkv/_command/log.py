@@ -3,12 +3,15 @@
 No text of the user's enters a query: columns go by number, and the rest as variables.
 """
 
+import codecs
 import re
+import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import duckdb
 import numpy as np
@@ -17,8 +20,12 @@ from numpy.typing import NDArray
 
 Database = duckdb.DuckDBPyConnection
 
-#: The next keys, and how many rows among them were left out for an empty id or time.
-Piece = tuple[NDArray[np.int64], int]
+
+class Piece(NamedTuple):
+    keys: NDArray[np.int64]
+    left_out: int  # Rows whose id or time is empty.
+    quoted_lines: int  # Line breaks inside cells.
+
 
 _PIECE = 1 << 16
 _SETTINGS = {"memory_limit": "1GiB", "autoinstall_known_extensions": "false"}
@@ -27,7 +34,7 @@ _NOT_READ = (".7z", ".bz2", ".json", ".jsonl", ".lz4", ".tar", ".xls", ".xlsx", 
 
 # Cells stay text, or "007" would be 7 and a long id a float. Left to guess, DuckDB might take ids
 # that start with # for comments, or decide from the first lines that the file has no quotes.
-_CSV = {"all_varchar": True, "quote": '"', "escape": '"', "comment": ""}
+_CSV = {"all_varchar": True, "comment": ""}
 _UNEVEN = "every line must have the same number of cells and the same ending, and close its quotes"
 
 _MACROS = """
@@ -39,6 +46,12 @@ _MACROS = """
         WHEN try_cast(id AS BIGINT)::VARCHAR = id THEN id::BIGINT
         ELSE md5_number_lower(id)::BIT::BIGINT END;
 
+    CREATE MACRO breaks_in(cells) AS strlen(cells) - strlen(replace(cells, chr(10), ''));
+
+    -- A cast alone would take 31/12/23 for a day in the year 31.
+    CREATE MACRO iso_time(cell) AS
+        if(regexp_matches(cell, '^\\d{4}'), try_cast(cell AS TIMESTAMPTZ), NULL);
+
     CREATE MACRO time_of(id, cell, parsed) AS CASE
         WHEN id IS NULL OR cell IS NULL THEN NULL
         WHEN isfinite(parsed) THEN parsed
@@ -48,7 +61,7 @@ _MACROS = """
 # How times that are text sort. A double cannot tell nanoseconds since 1970 apart; an integer can.
 _BY_FORMAT = "time_of(id, time, epoch(try_strptime(time, getvariable('format'))))"
 _BY_VALUE = """
-    time_of(id, time, coalesce(try_cast(time AS DOUBLE), epoch(try_cast(time AS TIMESTAMPTZ)))),
+    time_of(id, time, coalesce(try_cast(time AS DOUBLE), epoch(iso_time(time)))),
     try_cast(time AS BIGINT)"""
 
 
@@ -58,9 +71,11 @@ class Log:
     column: str
     order_by: str | None
     time_format: str | None
-    skip: int
+    skip: int | None
     header: bool
     encoding: str
+    separator: str | None
+    quotes: bool
 
     def pieces(self) -> Iterator[Piece]:
         with (
@@ -69,11 +84,10 @@ class Log:
         ):
             # DuckDB reads meaning into a name: as a glob, a URL or key=value columns.
             link = Path(folder, "log")
-            link.symlink_to(self.path.absolute())
             try:
-                pieces = self._read(database, link, *self._reader())
+                pieces = self._read(database, link, *self._prepare(link))
                 yield from _interruptibly(pieces, database)
-            except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's on as the latter.
+            except (duckdb.Error, OSError, UnicodeError) as error:  # Arrow turns some to OSError.
                 cause = self._cause(str(error).replace(str(link), self.path.name))
                 raise ValueError(f"{self.path}: {cause}") from None
 
@@ -86,36 +100,54 @@ class Log:
         named = "".join(f""", "{name}" = getvariable('{name}')""" for name in options)
         source = f"{function}(getvariable('path'){named})"
         columns = [column[:2] for column in database.sql(f"DESCRIBE FROM {source}").fetchall()]
-        source += f" AS log({', '.join(f'c{number}' for number in range(len(columns)))})"
-        for piece in database.sql(self._query(source, columns)).to_arrow_reader(_PIECE):
-            keys = piece.column(0)
-            yield keys.drop_null().to_numpy(), keys.null_count
+        cells = ", ".join(f"c{number}" for number in range(len(columns)))
+        source += f" AS log({cells})"
+        breaks = f"breaks_in(concat({cells}))" if options.get("quote") else "0"
+        for piece in database.sql(self._query(source, columns, breaks)).to_arrow_reader(_PIECE):
+            keys, quoted_lines = piece.column(0), int(piece.column(1).to_numpy().sum())
+            yield Piece(keys.drop_null().to_numpy(), keys.null_count, quoted_lines)
 
-    def _query(self, source: str, columns: list[tuple[str, str]]) -> str:
+    def _query(self, source: str, columns: list[tuple[str, str]], breaks: str) -> str:
         ids, _ = self._find(self.column, columns)
         if self.order_by is None:
-            return f"SELECT key_of(text_of({ids})) FROM {source}"
+            return f"SELECT key_of(text_of({ids})), {breaks} FROM {source}"
 
         times, kind = self._find(self.order_by, columns)
         order = "time"
+        if self.time_format and kind != "VARCHAR":
+            raise ValueError(f"{self.path}: --time-format is for text, and the times are {kind}")
         if kind == "VARCHAR":
             times, order = f"text_of({times})", _BY_FORMAT if self.time_format else _BY_VALUE
-        rows = f"SELECT text_of({ids}) id, {times} AS time, row_number() OVER () n FROM {source}"
-        return f"SELECT if(time IS NULL, NULL, key_of(id)) FROM ({rows}) ORDER BY {order}, n"
+        cells = f"text_of({ids}) id, {times} AS time, {breaks} AS breaks, row_number() OVER () n"
+        rows = f"(SELECT {cells} FROM {source})"
+        return f"SELECT if(time IS NULL, NULL, key_of(id)), breaks FROM {rows} ORDER BY {order}, n"
 
-    def _reader(self) -> tuple[str, dict[str, object]]:
-        """Returns DuckDB's function for the file, and its options."""
+    def _prepare(self, link: Path) -> tuple[str, dict[str, object]]:
+        """Makes the link lead to the log. Returns DuckDB's function for it, and its options."""
         name, suffix = self.path.name.lower(), self.path.suffix.lower()
         if not self.path.is_file() or suffix in _NOT_READ or name.endswith(".tar.gz"):
             raise ValueError(
                 f"{self.path}: a log must be a file of Parquet, CSV or TSV (.gz, .zst)"
             )
         if re.search(r"\.(parquet|parq|pq)(\.(gz|gzip|zst|zstd|snappy))?$", name):
+            link.symlink_to(self.path.absolute())
             return "read_parquet", {}
-        options = {**_CSV, "header": self.header, "encoding": self.encoding}
-        if self.skip or not self.header:  # Else DuckDB looks for the header.
-            options["skip"] = self.skip
-        if compression := _COMPRESSIONS.get(suffix):
+
+        quote = '"' if self.quotes else ""
+        options = {**_CSV, "header": self.header, "quote": quote, "escape": quote}
+        if self.skip is not None or not self.header:  # Else DuckDB looks for the header.
+            options["skip"] = self.skip or 0
+        if self.separator:
+            options["delim"] = self.separator
+        compression = _COMPRESSIONS.get(suffix)
+        if codecs.lookup(self.encoding).name != "utf-8":  # DuckDB knows few others.
+            with pyarrow.input_stream(self.path, compression) as stream, link.open("wb") as copy:
+                utf8 = pyarrow.transcoding_input_stream(stream, self.encoding, "utf-8")
+                shutil.copyfileobj(utf8, copy)
+            return "read_csv", options
+
+        link.symlink_to(self.path.absolute())
+        if compression:
             options["compression"] = compression
             # DuckDB takes a stream that was cut short for a whole one. Arrow raises.
             with pyarrow.input_stream(self.path, compression) as stream:
@@ -149,11 +181,11 @@ class Log:
             if self.time_format:
                 return f"{time[0]} does not match --time-format {self.time_format!r}"
             return f"{time[0]} is no number or ISO date; give --time-format, such as '%d/%m/%Y'"
-        if re.search("unicode|encoded", error, re.IGNORECASE):
-            return f"the text is not {self.encoding}; give --encoding utf-8, utf-16 or latin-1"
+        if re.search("unicode|encoded|codec|BOM", error, re.IGNORECASE):
+            return f"the text is not {self.encoding}; give its --encoding, such as cp1252 or utf-16"
         if "sniffing" in error:
             return f"cannot be read as CSV: {_UNEVEN}"
-        return re.split(r"\n\s*\n|Possible", error.split(" Error: ", 1)[-1])[0]
+        return re.split(r"\n\s*\n|Possible", error.split(" Error: ", 1)[-1])[0][:500]
 
 
 def _interruptibly(pieces: Iterator[Piece], database: Database) -> Iterator[Piece]:

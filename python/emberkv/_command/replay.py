@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import numpy as np
@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from emberkv._command import output
 from emberkv._hash_table import HashTable
 from emberkv._options import Policy
+
+if TYPE_CHECKING:
+    from emberkv._command.log import Piece
 
 _POLICIES = ("lru", "lfu", "no_eviction")  # The others need epochs or scores.
 
@@ -42,9 +45,7 @@ class _Trial:
     def result(self) -> Result:
         counts = self._table.statistics()
         lookups = counts.hits + counts.misses
-        missed = (
-            counts.inserts + counts.refusals
-        )  # Unlike `misses`, these count a key once a batch.
+        missed = counts.inserts + counts.refusals  # Unlike `misses`, a key counts once a batch.
         return Result(
             capacity=counts.capacity,
             policy=self._table.policy,
@@ -65,6 +66,14 @@ def _list_of(kind: Any) -> Any:
         return [*dict.fromkeys(kind.convert(item, option, context) for item in items)]
 
     return split
+
+
+def _check_encoding(context: click.Context, option: click.Parameter, name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError as error:
+        raise click.BadParameter(str(error)) from None
+    return name
 
 
 @click.command(context_settings={"show_default": True})
@@ -92,16 +101,11 @@ def _list_of(kind: Any) -> Any:
 @click.option("--batch", default=1024, type=click.IntRange(1, 2**30), help="Ids in each call.")
 @click.option("--dim", default=32, type=click.IntRange(min=1), help="Floats a key, for the memory.")
 @click.option("--time-format", metavar="FORMAT", help="As for strptime, such as '%d/%m/%Y %H:%M'.")
-@click.option(
-    "--skip", default=0, type=click.IntRange(0, 2**30), help="Lines above a CSV's header."
-)
+@click.option("--skip", type=click.IntRange(0, 2**30), help="Lines above a CSV's header.")
 @click.option("--no-header", is_flag=True, help="Name a CSV's columns column0, column1 and so on.")
-@click.option(
-    "--encoding",
-    default="utf-8",
-    type=click.Choice(["utf-8", "utf-16", "latin-1"], case_sensitive=False),
-    help="Of a CSV.",
-)
+@click.option("--encoding", default="utf-8", callback=_check_encoding, help="Of a CSV.")
+@click.option("--separator", metavar="TEXT", help="Between a CSV's cells. By default it is found.")
+@click.option("--no-quotes", is_flag=True, help='Take " in a CSV for plain text.')
 @click.option(
     "--plot",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -117,9 +121,11 @@ def replay(
     batch: int,
     dim: int,
     time_format: str | None,
-    skip: int,
+    skip: int | None,
     no_header: bool,
     encoding: str,
+    separator: str | None,
+    no_quotes: bool,
     plot: Path | None,
     as_json: bool,
 ) -> None:
@@ -137,13 +143,19 @@ def replay(
         )
 
     trials = [_Trial(size, policy, dim) for policy in policies for size in sorted(capacities)]
-    log = Log(file, column, order_by, time_format, skip, not no_header, encoding)
-    used, left_out = _run(trials, log.pieces(), batch)
+    log = Log(
+        file, column, order_by, time_format, skip, not no_header, encoding, separator, not no_quotes
+    )
+    used, left_out, quoted_lines = _run(trials, log.pieces(), batch)
     if used == 0:
         raise ValueError(f"{file} has no ids to replay in column {column!r}")
     if left_out:
         empty = f"{column} or {order_by}" if order_by else column
         output.note(f"left out {left_out:,} of {used + left_out:,} rows, whose {empty} is empty")
+    if quoted_lines:
+        output.note(
+            f"{quoted_lines:,} lines went on with a quoted cell. If they are rows, give --no-quotes"
+        )
 
     results = [trial.result() for trial in trials]
     if as_json:
@@ -154,25 +166,24 @@ def replay(
         _draw(results, column, plot)
 
 
-def _run(
-    trials: list[_Trial], pieces: Iterator[tuple[NDArray[np.int64], int]], batch: int
-) -> tuple[int, int]:
-    """Returns how many rows were used, and how many left out."""
-    used = left_out = 0
+def _run(trials: list[_Trial], pieces: Iterator["Piece"], batch: int) -> tuple[int, int, int]:
+    """Returns how many rows were used, and the pieces' other counts."""
+    used = left_out = quoted_lines = 0
     waiting = np.empty(0, np.int64)  # A batch may span pieces.
     with output.progress_bar("Replaying") as report, ThreadPoolExecutor() as threads:
 
         def use(keys: NDArray[np.int64]) -> None:
             list(threads.map(lambda trial: trial.use(keys, batch), trials))
 
-        for keys, empty in pieces:
+        for keys, empty, quoted in pieces:
             waiting = np.concatenate([waiting, keys])
             whole, waiting = np.split(waiting, [len(waiting) // batch * batch])
             use(whole)
             used, left_out = used + len(keys), left_out + empty
+            quoted_lines += quoted
             report(used, None)
         use(waiting)
-    return used, left_out
+    return used, left_out, quoted_lines
 
 
 def _print(results: list[Result], dim: int) -> None:
