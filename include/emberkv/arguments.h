@@ -95,7 +95,7 @@ struct TierStatistics {
   /// The hits whose row was here, but for those of contains and of a find without rows.
   std::uint64_t hits = 0;
 
-  /// Of rows that came from the other tier to stay, by their use or by a prefetch.
+  /// Of rows that their use brought from the other tier, or that a prefetch set out to bring.
   std::uint64_t bytes_moved_in = 0;
 };
 

@@ -154,6 +154,7 @@ class HashTable(Checkpointed):
         """Under an hbm_budget, starts to bring the rows of a coming call into GPU memory."""
         _, batch = self._take(keys)
         self._prefetcher.run([batch], lambda stream: self._core.prefetch(lend(batch), stream))
+        self.contains(batch[:0])
 
     # Inserting. A new key takes a free row, else a colder key's row, else it is refused.
 

@@ -11,7 +11,11 @@ class Prefetcher:
         self._ids: Sequence[Any] = ()
 
     def run(self, ids: Sequence[Any], prefetch: Callable[[int], None]) -> None:
-        """Calls `prefetch` with a stream that can read the `ids`, which the caller may drop."""
+        """Calls `prefetch` with a stream that can read the `ids`, which the caller may drop.
+
+        Follow it with an empty call on the current stream, which then waits for all but the copies.
+        Any other call would wait by itself, but a graph's replay would not.
+        """
         prefetch(0 if self._device == "cpu" else self._stream_for(ids))
         # The table knows the prefetched batch by its address, which another must not get meanwhile.
         self._ids = ids

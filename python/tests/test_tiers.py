@@ -105,3 +105,21 @@ def test_a_prefetch_follows_the_current_stream_without_waiting(gpu):
     module.prefetch(ids)
     assert not busy_until.query()
     assert hbm_hits_of(module.table, lambda: module(ids)) == len(COLD)
+
+
+def test_a_graphs_replay_waits_for_a_prefetchs_turn(gpu):
+    module = Embedding(4000, 4, hbm_budget=1000 * 16, optimizer=emberkv.SGD(1), device=gpu)
+    fill(module.table)
+    batches = [torch.randperm(4000, device=gpu)[:300] for _ in range(40)]
+    ids, side, graph = batches[0].clone(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        module(ids).sum().backward()
+    with torch.cuda.graph(graph):
+        module(ids).sum().backward()
+    for batch, coming in pairwise([*batches[1:], ids]):
+        ids.copy_(batch)
+        module.prefetch(coming)
+        graph.replay()
+    uses = torch.cat(batches).bincount(minlength=4000).cpu().numpy()
+    assert (module.table.find(KEYS)[0] == (KEYS - uses)[:, None]).all()

@@ -118,6 +118,7 @@ class Engine:
 
     def prefetch_native(self, features: Sequence[_core.Feature], ids: Sequence[Tensor]) -> None:
         self._prefetcher.run(ids, partial(self.core.prefetch, features))
+        self.forward([], [], None)
 
     def step(self, loss_scale: Tensor | None) -> None:
         if loss_scale is not None:
