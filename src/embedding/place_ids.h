@@ -87,9 +87,10 @@ struct SettleTable : Upsert {
   template <class Team>
   EMBERKV_SHARED void operator()(Team& team, size_t job) const {
     const Slice slice = spans.slices[job];
-    if (slice.size == 0) return;
     Learner& learner = learners[slice.table];
     State& state = *learner.state;
+    // Even without ids, so that the shares of one table keep the same time.
+    if (slice.size == 0) return team.finish([&] { ++state.pool.clock; });
     const Arrivals batch = arrivals(slice.first, slice.size);
     const Sketch::Screening screening = learner.sketch.screen(team, batch);
     settle(team, state, batch, admission.from(slice.first),

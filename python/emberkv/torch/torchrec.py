@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from torchrec import EmbeddingBagConfig, KeyedJaggedTensor, KeyedTensor, PoolingType
+from torchrec import EmbeddingBagConfig, JaggedTensor, KeyedJaggedTensor, KeyedTensor, PoolingType
 from torchrec.distributed.types import LazyNoWait, NoWait, NullShardedModuleContext, ShardedModule
 from torchrec.optim.fused import FusedOptimizer, FusedOptimizerModule
 
@@ -59,7 +59,12 @@ class KeyedBags(ShardedModule, FusedOptimizerModule):  # type: ignore[misc]
         """The result has the features table by table. Other keys in `features` are ignored."""
         if features.variable_stride_per_key():
             raise ValueError("features must have the same batch size for every key")
-        given = features.to_dict()
+        if features.stride() > 0:
+            given = features.to_dict()
+        else:  # to_dict() fails without samples.
+            nothing = features.values()
+            empty = JaggedTensor(nothing, nothing.float(), offsets=nothing.new_zeros(1))
+            given = dict.fromkeys(features.keys(), empty)
         if missing := [key for key in self._keys if key not in given]:
             raise ValueError(f"features lacks {missing}: its keys are {[*given]}")
         inputs = {

@@ -156,3 +156,14 @@ def a_state_dict_loads_only_on_its_own_rank(team):
         fresh.load_state_dict(state | {"share": torch.tensor([0, 8])}, strict=False)
     fresh.load_state_dict(state)
     assert_is_share(team, fresh, local)
+
+
+@on_all_ranks
+def a_rank_that_gets_no_ids_keeps_time():
+    module = ShardedEmbeddingCollection({"t": TableConfig(400, 2)}, device=DEVICE)
+    for ids in [torch.tensor([1])] * 12 + [torch.arange(100, 130)]:
+        module({"t": ids.to(DEVICE)})["t"].sum().backward()
+    module.save(FOLDER / "time")
+    whole = emberkv.HashTable.load(FOLDER / "time")
+    whole.expire(5)
+    assert len(whole) == 31

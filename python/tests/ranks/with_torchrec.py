@@ -75,6 +75,17 @@ def the_output_is_that_of_torchrecs_collection():
 
 
 @on_all_ranks
+def a_rank_may_have_no_samples():
+    for mode, is_weighted, last in [("sum", True, False), ("mean", False, True)]:
+        ours, _ = twins(mode, is_weighted, include_last_offset=last)
+        nothing = torch.empty(0, dtype=torch.int64)
+        empty = torchrec.KeyedJaggedTensor([*FEATURES], nothing, nothing.float(), nothing)
+        output = ours(random_features() if dist.get_rank() else empty).values()
+        output.sum().backward()
+        assert output.shape == (SAMPLES * dist.get_rank(), 3 * DIM)
+
+
+@on_all_ranks
 def dlrm_trains_in_distributed_model_parallel_as_with_torchrecs_tables():
     for accumulate in (False, True):
         ours, theirs = twins("sum", accumulate=accumulate)
