@@ -54,6 +54,7 @@ cc_test(
     deps = [
         ":custom_tests",
         ":model",
+        "//:custom",
         "//src/backend",
         "//src/index",
         "//tests/support",

@@ -51,9 +51,9 @@ TEST_P(Upsert, NoKeyIsReserved) {
 TEST_P(Upsert, AKeyPastAnErasedOneOnItsPathIsNotStoredTwice) {
   constexpr std::size_t kCapacity = 100;
   Keys crowd;  // One more than fit in the bucket where all their paths begin.
+  const detail::Index index{nullptr, detail::Index::buckets_for(kCapacity), 0};
   for (Key key = 0; crowd.size() <= detail::kSlots; ++key) {
-    if (detail::Path(key, detail::Index::buckets_for(kCapacity)).bucket() == 0)
-      crowd.push_back(key);
+    if (index.path_of(key).bucket() == 0) crowd.push_back(key);
   }
   Driver driver(options(kCapacity));
   for (const Key key : crowd) driver.insert({key});

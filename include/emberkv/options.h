@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 #include "emberkv/allocator.h"
@@ -62,6 +63,10 @@ struct Options {
   /// The most bytes of rows, with their optimizer state, to keep in GPU memory. The rest live in
   /// pinned host memory, and rows change places by how much they are used: see docs/sizing.md.
   std::size_t hbm_budget = kUnlimited;
+
+  /// Set it to a secret random number if outsiders choose keys. They could otherwise choose many
+  /// that collide in the index, and slow the table down. No result depends on it.
+  std::uint64_t hash_seed = 0;
 };
 
 }  // namespace emberkv

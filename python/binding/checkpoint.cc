@@ -54,7 +54,7 @@ Members describe(const EmbeddingTable& settings, bool trains) {
   members("policy", core::names_of(options.policy).at(static_cast<std::size_t>(options.policy)));
   members("hbm_budget",
           options.hbm_budget == kUnlimited ? std::nullopt : std::optional(options.hbm_budget));
-  members("track_changes", options.track_changes);
+  members("track_changes", options.track_changes)("hash_seed", options.hash_seed);
   if (trains) {
     members("optimizer", Members::of(settings.optimizer));
     members("initializer", Members::of(settings.initializer));

@@ -68,6 +68,7 @@ class Options:
     device: Device
     gpu: int
     track_changes: bool
+    hash_seed: int
     hbm_budget: int
     allocator: Allocator | None
 

@@ -67,6 +67,7 @@ class HashTable(Checkpointed):
         allocator: GPU memory comes from PyTorch's caching allocator, or else cudaMallocAsync.
         track_changes: Lets save_delta() tell what has changed, for 32 bytes a key.
         hbm_budget: The most bytes of rows to keep in GPU memory. The rest are in host memory.
+        hash_seed: A secret keeps outsiders from choosing keys that collide. It changes no result.
     """
 
     def __init__(
@@ -81,12 +82,21 @@ class HashTable(Checkpointed):
         allocator: AllocatorName = "torch",
         track_changes: bool = False,
         hbm_budget: int | None = None,
+        hash_seed: int = 0,
     ) -> None:
         dtype = resolve_dtype(dtype)
         element = _core.ElementType.__members__.get(name_of(dtype), _core.ElementType.opaque)
         device = resolve_device(device)
         options = native_options(
-            capacity, max_capacity, dim, policy, device, allocator, track_changes, hbm_budget
+            capacity,
+            max_capacity,
+            dim,
+            policy,
+            device,
+            allocator,
+            track_changes,
+            hbm_budget,
+            hash_seed,
         )
         self._attach(_core.make_table(options, element, dtype.itemsize), device, dtype)
 

@@ -22,6 +22,7 @@ def native_options(
     allocator: AllocatorName,
     track_changes: bool,
     hbm_budget: int | None,
+    hash_seed: int,
 ) -> _core.Options:
     check_choice("policy", policy, _core.Policy.__members__)
     options = _core.Options()
@@ -33,6 +34,7 @@ def native_options(
     options.track_changes = bool(track_changes)
     if hbm_budget is not None:
         options.hbm_budget = check_integer("hbm_budget", hbm_budget)
+    options.hash_seed = check_integer("hash_seed", hash_seed)
     place(options, device, allocator)
     return options
 

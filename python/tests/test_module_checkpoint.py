@@ -152,3 +152,10 @@ def test_one_table_of_several_keeps_its_way_with_offsets(tmp_path):
     assert len(EmbeddingBag.load(tmp_path, table="item", mode="sum")(ids, offsets)) == 1
     collection = EmbeddingBagCollection.load(tmp_path, table="item")
     assert len(collection({"seen": Bags(ids, offsets)})["seen"]) == 1
+
+
+def test_the_hash_seed_is_kept_and_not_shown(tmp_path):
+    make_embedding("cpu", hash_seed=2**64 - 1).save(tmp_path)
+    loaded = Embedding.load(tmp_path)
+    assert loaded.config.hash_seed == 2**64 - 1
+    assert str(2**64 - 1) not in repr(loaded)

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "src/checkpoint/manifest.h"
 
@@ -72,6 +73,9 @@ void members(Json& json, Options& x) {
   json("dim", x.dim)("policy", x.policy)("device", x.device)("lfu_half_life", x.lfu_half_life);
   json("check_distinct", x.check_distinct)("track_changes", x.track_changes);
   json("hbm_budget", x.hbm_budget);
+  auto hash_seed = x.hash_seed != 0 ? std::optional(x.hash_seed) : std::nullopt;
+  json("hash_seed", hash_seed);
+  x.hash_seed = hash_seed.value_or(0);
 }
 
 template <class Json>

@@ -254,7 +254,9 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     const Step& step = scratch.upsert;
     if (step.size == 0) return;
     const uint32_t* tables = step.spans.slice_count > 1 ? step.tables : nullptr;
-    group_by_leader(turns.queue(), {step.record.ids, tables, step.fingerprint}, scratch.search,
+    uint64_t salt = step.fingerprint;
+    for (const Slice& slice : lineup_.slices()) salt += tables_[slice.table].options().hash_seed;
+    group_by_leader(turns.queue(), {step.record.ids, tables, salt}, scratch.search,
                     scratch.temporary);
   }
 

@@ -30,8 +30,7 @@ struct alignas(64) Bucket {
 /// The buckets that a key may be in, in order. Their number is prime, so the path visits each once.
 class Path {
  public:
-  EMBERKV_SHARED Path(Key key, uint32_t buckets) : buckets_(buckets) {
-    const uint64_t hash = mix_bits(static_cast<uint64_t>(key));
+  EMBERKV_SHARED Path(uint64_t hash, uint32_t buckets) : buckets_(buckets) {
     at_ = scale_hash(hash, buckets);
     stride_ = 1 + scale_hash(hash << 32, buckets - 1);
   }
@@ -69,13 +68,15 @@ struct Index {
     return static_cast<uint32_t>(count);
   }
 
-  EMBERKV_SHARED void prefetch(Key key) const {
-    prefetch_line(&buckets[Path(key, bucket_count).bucket()]);
+  EMBERKV_SHARED Path path_of(Key key) const {
+    return {mix_bits(static_cast<uint64_t>(key) ^ seed), bucket_count};
   }
+
+  EMBERKV_SHARED void prefetch(Key key) const { prefetch_line(&buckets[path_of(key).bucket()]); }
 
   /// Returns kNoRow if the key is absent.
   EMBERKV_SHARED RowNumber find(Key key) const {
-    for (Path path(key, bucket_count); !path.ended(); path.advance()) {
+    for (Path path = path_of(key); !path.ended(); path.advance()) {
       const Bucket bucket = peek_line(&buckets[path.bucket()]);
       RowNumber row = kNoRow;
       EMBERKV_UNROLL(5)
@@ -96,7 +97,7 @@ struct Index {
   template <class HasSameKey>
   EMBERKV_SHARED void link(Key key, RowNumber row, const HasSameKey& has_same_key) const {
     constexpr uint32_t kFar = 32;
-    for (Path path(key, bucket_count); !path.ended(); path.advance()) {
+    for (Path path = path_of(key); !path.ended(); path.advance()) {
       Bucket& bucket = buckets[path.bucket()];
       uint32_t header = peek(&bucket.header);
       while ((~header & Bucket::kOccupancy) != 0) {
@@ -115,7 +116,7 @@ struct Index {
 
   /// Going by the row's number stays right even if the key was stored twice.
   EMBERKV_SHARED void unlink(Key key, RowNumber row) const {
-    for (Path path(key, bucket_count); !path.ended(); path.advance()) {
+    for (Path path = path_of(key); !path.ended(); path.advance()) {
       Bucket& bucket = buckets[path.bucket()];
       const Bucket seen = peek_line(&bucket);
       uint32_t slot_bit = 0;
@@ -133,13 +134,14 @@ struct Index {
   }
 
   EMBERKV_SHARED void change_overflows(Key key, uint32_t steps, uint32_t change) const {
-    for (Path path(key, bucket_count); path.steps() < steps; path.advance()) {
+    for (Path path = path_of(key); path.steps() < steps; path.advance()) {
       atomic_add(&buckets[path.bucket()].header, change);
     }
   }
 
   Bucket* buckets;
   uint32_t bucket_count;
+  uint64_t seed;
 };
 
 }  // namespace emberkv::detail

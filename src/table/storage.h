@@ -20,6 +20,7 @@ class Storage {
         host_tier_(host_tier),
         layout_(layout),
         track_changes_(options.track_changes),
+        hash_seed_(mix_bits(options.hash_seed)),
         most_in_hbm_(std::min(options.hbm_budget / layout.stride, options.max_capacity)),
         may_have_tiers_(most_in_hbm_ < options.max_capacity) {}
 
@@ -50,6 +51,7 @@ class Storage {
     storage::Growth growth{};
     growth.state = state();
     growth.index.bucket_count = Index::buckets_for(capacity);
+    growth.index.seed = hash_seed_;
     growth.pool.capacity = static_cast<uint32_t>(capacity);
     const auto lay_out = [&](Arena& arena) {
       growth.index.buckets = arena.take<Bucket>(growth.index.bucket_count);
@@ -158,6 +160,7 @@ class Storage {
   const MemoryKind host_tier_;
   const RowLayout layout_;
   const bool track_changes_;
+  const uint64_t hash_seed_;
   const size_t most_in_hbm_;
   const bool may_have_tiers_;
 

@@ -28,6 +28,7 @@ class TableConfig:
         track_changes: Lets save_delta() tell what has changed, for 32 bytes an id.
         hbm_budget: The most bytes of rows and optimizer state to keep in GPU memory. The rest are
             in pinned host memory.
+        hash_seed: A secret keeps outsiders from choosing ids that collide. It changes no result.
     """
 
     capacity: int
@@ -42,6 +43,7 @@ class TableConfig:
     admission_counters: int = 0
     track_changes: bool = False
     hbm_budget: int | None = None
+    hash_seed: int = field(default=0, repr=False)
 
     def _options(self, device: str, allocator: AllocatorName) -> _core.Options:
         return native_options(
@@ -53,6 +55,7 @@ class TableConfig:
             allocator,
             self.track_changes,
             self.hbm_budget,
+            self.hash_seed,
         )
 
     def _element_type(self) -> _core.ElementType:

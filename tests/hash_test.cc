@@ -1,0 +1,46 @@
+// How keys spread over the index. Overflow counts tell how long probes are, without a clock.
+#include "src/table/state.h"
+#include "tests/support/driver.h"
+
+namespace emberkv::testing {
+namespace {
+
+constexpr std::size_t kCapacity = 20'000;
+const std::uint32_t kBuckets = detail::Index::buckets_for(kCapacity);
+
+/// How many buckets an average key has had to pass.
+double steps_a_key(const Keys& keys, std::uint64_t hash_seed = 0) {
+  Options options = options_for(Device::kCpu, kCapacity, 1, Policy::kLru);
+  options.hash_seed = hash_seed;
+  Driver driver(options);
+  driver.insert(keys);
+  EXPECT_EQ(driver.find(keys).rows, rows_of(keys, 1));
+  const detail::Index& index = driver.table.core().state()->index;
+  std::size_t steps = 0;
+  for (std::uint32_t b = 0; b < index.bucket_count; ++b) {
+    steps += index.buckets[b].header / detail::Bucket::kOneOverflow;
+  }
+  return static_cast<double>(steps) / static_cast<double>(keys.size());
+}
+
+TEST(Hash, SpreadsKeysWithStructureAsItDoesRandomOnes) {
+  const double of_random_keys = steps_a_key(rows_of<Key>(sequence(0, kCapacity), 1));
+  for (const Key step : {Key{1}, Key{-1}, Key{1} << 32, Key{1} << 48, Key{kBuckets}}) {
+    Keys keys = sequence(0, kCapacity);
+    for (Key& key : keys) key *= step;
+    EXPECT_LT(steps_a_key(keys), 1.25 * of_random_keys) << "multiples of " << step;
+  }
+}
+
+TEST(Hash, WithASeedSpreadsKeysThatWereChosenToCollide) {
+  const detail::Index unseeded{nullptr, kBuckets, 0};
+  Keys crowd;
+  for (Key key = 0; crowd.size() < 2000; ++key) {
+    if (unseeded.path_of(key).bucket() < 8) crowd.push_back(key);
+  }
+  EXPECT_GT(steps_a_key(crowd), 0.9);
+  EXPECT_LT(steps_a_key(crowd, 1), 0.01);
+}
+
+}  // namespace
+}  // namespace emberkv::testing
