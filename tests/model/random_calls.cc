@@ -94,6 +94,8 @@ class RandomCaller {
     SCOPED_TRACE("Call " + std::to_string(static_cast<int>(call)));
     const Input<Model::Value> input = random_input(call);
     const Reply<Model::Value> reply = driver_.call(call, input);
+    // The listing touches every row, which would make a later commit drop all its moves.
+    if (below(2) == 0) driver_.prefetch({});
     const Listing<Model::Value> after = driver_.contents();
     model_.follow(call, input, reply, after);
     model_.expect_listing(noted(after));
