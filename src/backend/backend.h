@@ -41,6 +41,7 @@
 
 #include "emberkv/options.h"
 #include "src/backend/portable.h"
+#include "src/memory/arena.h"
 
 namespace emberkv::detail {
 
@@ -76,6 +77,10 @@ struct Tally {
 
 /// Scratch for a sort, scan or select. The queue says how much each needs.
 struct Temporary {
+  static Temporary take(Arena& arena, size_t bytes) {
+    return {arena.take<std::byte>(bytes), bytes};
+  }
+
   std::byte* memory = nullptr;
   size_t bytes = 0;
 };

@@ -28,7 +28,7 @@ struct StepScratch {
       return scratch;
     }
     if (sorts(kind)) scratch.search = LeaderSearch(upsert.record.runs, arena);
-    scratch.temporary = {arena.take<std::byte>(temporary_bytes), temporary_bytes};
+    scratch.temporary = Temporary::take(arena, temporary_bytes);
     if (kind == StepKind::kForward) {
       upsert.scores = arena.take<Score>(n);
       upsert.groups.leaders = scratch.search.leaders;

@@ -104,8 +104,7 @@ class BatchCall {
     if (makes_scores()) made_ = arena.take<Score>(n_);
     if (scorer_.counts() && !request_.batch.distinct) {
       grouping_ = Grouping(arena, n_);
-      temporary_.bytes = Queue::temporary_bytes(n_);
-      temporary_.memory = arena.take<std::byte>(temporary_.bytes);
+      temporary_ = Temporary::take(arena, Queue::temporary_bytes(n_));
       scorer_.groups = grouping_.groups;
       scorer_.totals = arena.take<Score>(n_);
     }

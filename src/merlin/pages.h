@@ -46,12 +46,12 @@ size_t export_scan(NativeTable<Backend>& table, Scan scan, const ScanHook& hook,
   const auto turn = table.turn(stream);
   const auto& queue = turn.queue();
   SelectedOffsets list{scan.spread, scan.page.first};
-  Temporary temporary{nullptr, Backend::Queue::select_bytes(n)};
+  Temporary temporary;
   table.borrow(turn, [&](Arena& arena) {
     scan.flags = arena.take<uint8_t>(n);
     list.offsets = arena.take<uint32_t>(n);
     list.count = arena.take<uint32_t>(1);
-    temporary.memory = arena.take<std::byte>(temporary.bytes);
+    temporary = Temporary::take(arena, Backend::Queue::select_bytes(n));
     if (waits) out.count = arena.take<size_t>(1);
   });
 

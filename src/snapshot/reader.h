@@ -71,8 +71,7 @@ class Reader final : public SnapshotReader {
           count_ = arena.take<uint32_t>(1);
           flags_ = arena.take<uint8_t>(page_);
           selected_ = arena.take<uint32_t>(page_);
-          temporary_.bytes = Backend::Queue::select_bytes(page_);
-          temporary_.memory = arena.take<std::byte>(temporary_.bytes);
+          temporary_ = Temporary::take(arena, Backend::Queue::select_bytes(page_));
         })) {}
 
   ~Reader() override { session_.begin_closing(); }

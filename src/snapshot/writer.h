@@ -112,8 +112,7 @@ class Writer final : public SnapshotWriter {
     rows_ = arena.take<RowNumber>(n);
     outcomes_ = arena.take<Outcome>(n);
     grouping_ = Grouping(arena, n);
-    temporary_.bytes = Backend::Queue::temporary_bytes(n);
-    temporary_.memory = arena.take<std::byte>(temporary_.bytes);
+    temporary_ = Temporary::take(arena, Backend::Queue::temporary_bytes(n));
   }
 
   Restoring restoring(const Columns& items) const {

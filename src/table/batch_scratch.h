@@ -54,8 +54,8 @@ struct BatchScratch {
     if (needs.rebalances) scratch.rebalance = RebalanceScratch(arena, n);
     const bool sorts = needs.groups || needs.sorts_rows;
     if (sorts || needs.selects) {
-      scratch.temporary.bytes = sorts ? Queue::temporary_bytes(n) : Queue::select_bytes(n);
-      scratch.temporary.memory = arena.take<std::byte>(scratch.temporary.bytes);
+      scratch.temporary =
+          Temporary::take(arena, sorts ? Queue::temporary_bytes(n) : Queue::select_bytes(n));
     }
     scratch.tree = arena.take<std::byte>(needs.tree_bytes);
     return scratch;

@@ -43,8 +43,7 @@ class Prefetcher {
       moves_.moves = arena.take<Move>(count);
       moves_.staging = arena.take<std::byte>(count * shape.bytes);
       list_ = JobList(arena, 2 * count, sizeof(Transfer));
-      temporary_.bytes = Queue::temporary_bytes(2 * count);
-      temporary_.memory = arena.take<std::byte>(temporary_.bytes);
+      temporary_ = Temporary::take(arena, Queue::temporary_bytes(2 * count));
     };
     const size_t bytes = measure(lay_out);
     if (!scratch_.holds(bytes)) scratch_.grow(bytes, turn.stream());

@@ -20,7 +20,7 @@ struct Counters {
 };
 
 /// What statistics() reads, copied at its turn.
-struct Census {
+struct Reading {
   uint32_t size;
   Counters counters;
 };
@@ -38,7 +38,7 @@ struct State {
   Baseline baseline;
 
   alignas(128) Counters counters;  // Atomics hit these, so they keep off the lines above.
-  Census census;
+  Reading reading;
   Tiers tiers;
 };
 

@@ -185,12 +185,12 @@ class Table final : public TableBase<Backend> {
 
   Statistics statistics(Stream stream) override {
     const Entry entry(*this, "size or statistics");
-    const std::scoped_lock lock(census_mutex_);
+    const std::scoped_lock lock(reading_mutex_);
     Statistics statistics;
     const Queue queue = [&] {
       const Turn turn(*this, stream, Access::kRead);
       entry.outside_capture(turn, "a call that waits");
-      turn.queue().for_each(1, TakeCensus{state()});
+      turn.queue().for_each(1, TakeReading{state()});
       statistics.capacity = storage_.capacity();
       statistics.hbm_tier.capacity = storage_.hbm_capacity();
       statistics.host_tier.capacity = storage_.capacity() - storage_.hbm_capacity();
@@ -201,17 +201,17 @@ class Table final : public TableBase<Backend> {
     }();
 
     // The turn is over, so this wait holds up no other thread's calls.
-    const Census census = fetch(queue, &state()->census);
-    statistics.size = census.size;
-    statistics.hits = census.counters.hits;
-    statistics.misses = census.counters.misses;
-    statistics.inserts = census.counters.inserts;
-    statistics.evictions = census.counters.evictions;
-    statistics.refusals = census.counters.refusals;
-    statistics.hbm_tier.hits = census.counters.hbm_hits;
-    statistics.host_tier.hits = census.counters.host_hits;
+    const Reading reading = fetch(queue, &state()->reading);
+    statistics.size = reading.size;
+    statistics.hits = reading.counters.hits;
+    statistics.misses = reading.counters.misses;
+    statistics.inserts = reading.counters.inserts;
+    statistics.evictions = reading.counters.evictions;
+    statistics.refusals = reading.counters.refusals;
+    statistics.hbm_tier.hits = reading.counters.hbm_hits;
+    statistics.host_tier.hits = reading.counters.host_hits;
     statistics.hbm_tier.bytes_moved_in = statistics.host_tier.bytes_moved_in =
-        census.counters.swaps * layout_.stride;
+        reading.counters.swaps * layout_.stride;
     return statistics;
   }
 
@@ -341,7 +341,7 @@ class Table final : public TableBase<Backend> {
   }
 
   Prefetcher<Backend> prefetcher_{memory_, kForTable};
-  std::mutex census_mutex_;
+  std::mutex reading_mutex_;
 };
 
 }  // namespace emberkv::detail
