@@ -41,6 +41,9 @@ struct Position {
   std::uint64_t size = 0;
   std::uint64_t inserts = 0;
 
+  /// Whether the baseline has writes of the table's own, which are in no link of the chain.
+  bool strayed = false;
+
   /// The ids of deltas that were written since, and then failed.
   std::vector<std::string> failed = {};
 };

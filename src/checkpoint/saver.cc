@@ -59,7 +59,9 @@ Link Saver::link_after_parent(const std::string& id) const {
     }
     const Position* own = member.lineage.position.get();
     const char* cause = member.lineage.why_none;
-    if (own != nullptr) {
+    if (own != nullptr && own->strayed) {
+      cause = "it was changed before a delta was loaded into it, and the chain lacks that change";
+    } else if (own != nullptr) {
       const bool same_shape = own->may_extend && own->trains == manifest_.embeddings.has_value();
       if (same_shape && own->link.id == first->link.id) continue;
       cause = "its last checkpoint had other tables, state or settings";

@@ -47,6 +47,9 @@ void Target::hold(const Staging& staging, Meter& meter) {
   if (is_delta() && (before_.size != position->size || before_.inserts != position->inserts)) {
     opened_.fail("it is a delta, but keys have entered or left the table since its parent");
   }
+  if (is_delta() && member_.core.options().track_changes) {
+    strayed_ = position->strayed || writer_->was_written();
+  }
   if (by_row_ || replaces()) return;
   find_room({opened_.data(), staging, writer_.get(), meter}, before_.size, before_.capacity);
 }
@@ -155,7 +158,7 @@ void Target::finish(bool whole, bool trains) {
   lineage.position = std::make_unique<Position>(
       Position{opened_.manifest().link, saved.name, extract_.choice(),
                by_row_ ? std::optional(extract_.parts()[0]->share) : std::nullopt, has_it_all,
-               trains, now.size, now.inserts});
+               trains, now.size, now.inserts, strayed_});
 }
 
 }  // namespace emberkv::detail::checkpoint

@@ -55,6 +55,7 @@ class Target {
   std::uint64_t rows_needed_ = 0;
   std::optional<Cut> cut_;
   Vitals before_;
+  bool strayed_ = false;
   std::uint64_t free_position_ = 0;
   std::unique_ptr<SnapshotWriter> writer_;
 };

@@ -80,9 +80,7 @@ class Reader final : public SnapshotReader {
 
   size_t count(const Query& query) override {
     const Scope scope(session_);
-    fill(session_.queue(), total_, 1, uint64_t{0});
-    session_.queue().count(numbers_of(query), test_for(query), Tally{total_});
-    return fetch(session_.queue(), total_);
+    return session_.count(test_for(query), total_);
   }
 
   void start(const Query& query) override {
@@ -110,10 +108,6 @@ class Reader final : public SnapshotReader {
   }
 
  private:
-  size_t numbers_of(const Query& query) const {
-    return query.section == Section::kAdmission ? session_.blocks() : session_.capacity();
-  }
-
   IsWanted test_for(const Query& query) {
     if (query.since == Since::kBaseline && !changes_found_) {
       if (!session_.table.options().track_changes) {
@@ -133,7 +127,7 @@ class Reader final : public SnapshotReader {
 
   /// Returns false at the end of the table.
   bool turn_page() {
-    const size_t numbers = numbers_of(wanted_.query);
+    const size_t numbers = session_.numbers_of(wanted_.query.section);
     if (end_ == numbers) return false;
     first_ = end_;
     end_ = std::min(numbers, first_ + page_);

@@ -37,6 +37,18 @@ class Session {
   size_t capacity() const { return table.capacity(turn); }
   size_t blocks() const { return divide_up(training.admission_counters, kBlockCounters); }
 
+  /// How many row or block numbers a section's items are among.
+  size_t numbers_of(Section section) const {
+    return section == Section::kAdmission ? blocks() : capacity();
+  }
+
+  /// `total` is scratch.
+  size_t count(const IsWanted& wanted, uint64_t* total) const {
+    fill(queue(), total, 1, uint64_t{0});
+    queue().count(numbers_of(wanted.query.section), wanted, Tally{total});
+    return fetch(queue(), total);
+  }
+
   template <class LayOut>
   Buffer take_scratch(const LayOut& lay_out) const {
     return allocate_laid_out(table.memory(), lay_out, turn.stream(), "a checkpoint's scratch");

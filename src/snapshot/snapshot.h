@@ -110,6 +110,9 @@ class SnapshotWriter {
   virtual void contains(const Columns& keys, bool* found) = 0;  // `found` is staging memory too.
   virtual void reserve(std::size_t capacity) = 0;               // At most max_capacity.
 
+  /// Whether a delta would have any entry or admission count. It needs Options::track_changes.
+  virtual bool was_written() = 0;
+
   /// Also zeroes the admission counts.
   virtual void clear() = 0;
   virtual void halve_scores(std::uint64_t times) = 0;

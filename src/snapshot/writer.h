@@ -40,6 +40,16 @@ class Writer final : public SnapshotWriter {
                            std::min(capacity, session_.table.options().max_capacity));
   }
 
+  bool was_written() override {
+    const Scope scope(session_);
+    session_.trace(Tracing::kFindChanges);
+    const auto any_in = [&](Section section) {
+      const IsWanted changed{session_.state(), session_.training, {section, Since::kBaseline}};
+      return session_.count(changed, total_) > 0;
+    };
+    return any_in(Section::kEntries) || any_in(Section::kAdmission);
+  }
+
   void clear() override {
     const Scope scope(session_);
     session_.table.storage(session_.turn).clear(queue());
@@ -108,6 +118,7 @@ class Writer final : public SnapshotWriter {
   const typename Backend::Queue& queue() const { return session_.queue(); }
 
   void lay_out(Arena& arena, size_t n) {
+    total_ = arena.take<uint64_t>(1);
     rejected_ = arena.take<uint32_t>(1);
     rows_ = arena.take<RowNumber>(n);
     outcomes_ = arena.take<Outcome>(n);
@@ -176,6 +187,7 @@ class Writer final : public SnapshotWriter {
   Session<Backend> session_;
   const size_t page_;
   const uint64_t salt_ = mix_bits(std::random_device()());
+  uint64_t* total_ = nullptr;
   uint32_t* rejected_ = nullptr;
   RowNumber* rows_ = nullptr;
   Outcome* outcomes_ = nullptr;

@@ -150,6 +150,23 @@ TEST_P(Deltas, ATableThatLoadedAChainGoesOnWithIt) {
   }
 }
 
+TEST_P(Deltas, ATableThatWasWrittenBetweenTwoFollowsTheChainButCannotAddToIt) {
+  Table trainer(tracking(options(10)));
+  put(trainer, {1, 2});
+  Disk disk;
+  disk.save(trainer.table, "/0");
+  for (const char* path : {"/1", "/2"}) disk.save_delta(trainer.table, path);
+
+  Table replica(disk.load("/0"));
+  put(replica, {1}, 1);  // No delta would hold this row.
+  for (const char* path : {"/1", "/2"}) {
+    disk.load_into(replica.table, path);
+    EXPECT_THAT([&] { disk.save_delta(replica.table, "/next"); }, throws("was changed"));
+  }
+  disk.load_into(replica.table, "/0");
+  disk.save_delta(replica.table, "/next");
+}
+
 TEST_P(Deltas, OneThatDoesNotFitChangesNothing) {
   Table trainer(tracking(options(100)));
   put(trainer, sequence(0, 50));
