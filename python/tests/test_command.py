@@ -57,6 +57,13 @@ def test_parquet_has_fixed_size_lists(command, table):
     assert written.to_pydict() == expected
 
 
+def test_parquet_is_written_through_a_link(command, table, tmp_path):
+    (tmp_path / "out").write_text("old")
+    (tmp_path / "link").symlink_to("out")
+    command("export", "parquet", "saved", "link")
+    assert pyarrow.parquet.read_table("out")["key"].to_pylist() == KEYS.tolist()
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_parquet_takes_short_floats_and_optimizer_state(command, dtype):
     module = Embedding(10, 2, optimizer=emberkv.Adam(), dtype=dtype)

@@ -40,6 +40,7 @@ def write_parquet(
             columns["optimizer_state"] = _lists(state, "float32", table["state_dim"])
         return pyarrow.table(columns)
 
+    file = file.resolve()  # A link stays, and its target gets the rows.
     with TemporaryDirectory(prefix="emberkv-scratch-", dir=file.parent) as scratch:
         partial = Path(scratch, "partial")
         with partial.open("wb") as sink:  # Arrow would take some paths for URLs.

@@ -13,36 +13,45 @@ namespace {
 
 namespace fs = std::filesystem;
 using detail::peers::disk;
-
-/// A file that gets its name only once it is whole.
-class Output {
- public:
-  explicit Output(const std::string& path)
-      : path_(path), folder_(path), file_(disk().create(folder_ / "partial")) {}
-
-  void append(const void* from, std::size_t bytes) { write_all(*file_, from, bytes); }
-  void sync() { file_->sync(); }
-
-  void publish() {
-    disk().rename(folder_ / "partial", path_);
-    disk().open_folder(detail::peers::parent_of(path_))->sync();
-  }
-
- private:
-  std::string path_;
-  detail::peers::ScratchFolder folder_;
-  std::unique_ptr<detail::checkpoint::File> file_;
-};
+using detail::peers::without_links;
 
 bool exists(const std::string& path) {
   std::error_code unreachable;  // Making a file there will fail too, and say why.
   return fs::exists(path, unreachable);
 }
 
+/// A file that gets its name only once it is whole.
+class Output {
+ public:
+  explicit Output(const std::string& path)
+      : path_(without_links(path)), folder_(path_), file_(disk().create(folder_ / "partial")) {}
+
+  void append(const void* from, std::size_t bytes) { write_all(*file_, from, bytes); }
+  void sync() { file_->sync(); }
+
+  void remove_old() {
+    if (!exists(path_)) return;
+    disk().remove(path_);
+    sync_name();
+  }
+
+  void publish() {
+    disk().rename(folder_ / "partial", path_);
+    sync_name();
+  }
+
+ private:
+  void sync_name() const { disk().open_folder(detail::peers::parent_of(path_))->sync(); }
+
+  std::string path_;
+  detail::peers::ScratchFolder folder_;
+  std::unique_ptr<detail::checkpoint::File> file_;
+};
+
 void check_targets(const HkvFiles& files) {
-  std::set<fs::path> seen;
+  std::set<std::string> seen;
   for (const std::string& path : {files.keys, files.values, files.scores}) {
-    if (path.empty() || !seen.insert(fs::absolute(path).lexically_normal()).second) {
+    if (path.empty() || !seen.insert(without_links(path)).second) {
       throw InvalidArgument("export: the keys, values and scores each need a path of their own");
     }
     if (exists(path)) disk().size_of(path);  // Throws for a folder or a device.
@@ -80,7 +89,7 @@ Exported export_hkv(const std::string& path, const HkvFiles& files, const Export
   for (Output* file : {&keys, &values, &scores}) file->sync();
 
   // Old keys beside new rows could pass for a dump, so they go first.
-  if (exists(files.keys)) disk().remove(files.keys);
+  keys.remove_old();
   for (Output* file : {&values, &scores, &keys}) file->publish();
   return done;
 }

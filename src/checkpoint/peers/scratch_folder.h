@@ -12,8 +12,12 @@ namespace emberkv::detail::peers {
 
 inline checkpoint::FileSystem& disk() { return checkpoint::posix_file_system(); }
 
+inline std::string without_links(const std::string& path) {
+  return checkpoint::Folder({path}).path;
+}
+
 inline std::string parent_of(const std::string& path) {
-  return std::filesystem::path(checkpoint::Folder({path}).path).parent_path();
+  return std::filesystem::path(without_links(path)).parent_path();
 }
 
 /// It is removed in the end, with all that is in it.

@@ -110,6 +110,21 @@ TEST_F(Hkv, AFailedExportLeavesTheOldFiles) {
   EXPECT_EQ(fs::file_size(exported_.values), 2 * kDim * sizeof(float));
 }
 
+TEST_F(Hkv, AnExportWritesThroughLinks) {
+  import_hkv(dump({1, 2}, Scores(2)), out_, options_);
+  export_hkv(out_, exported_);
+  const HkvFiles links{at("k2"), at("v2"), at("s2")};
+  fs::create_symlink(exported_.keys, links.keys);
+  fs::create_symlink(exported_.values, links.values);
+
+  import_hkv(dump({3, 4, 5}, Scores(3)), out_, options_);
+  export_hkv(out_, links);
+  EXPECT_TRUE(fs::is_symlink(links.keys) && fs::is_symlink(links.values));
+  EXPECT_EQ(fs::file_size(exported_.keys), 3 * sizeof(Key));
+  EXPECT_EQ(fs::file_size(exported_.values), 3 * kDim * sizeof(float));
+  expect_error([&] { export_hkv(out_, {links.keys, exported_.keys, at("s")}); }, {"of their own"});
+}
+
 TEST_F(Hkv, ADeltaIsNotExported) {
   import_hkv(dump({1, 2}, Scores(2)), out_, options_);
   Overrides tracking{Device::kCpu};
