@@ -166,3 +166,29 @@ def test_format_1_still_opens(device):
     module.load_state_dict(saved["state"])
     assert len(module.table) == 20
     assert_close(rows_of(module).cpu(), saved["rows"])
+
+
+def test_counts_are_not_halved_while_they_are_restored(device, monkeypatch):
+    monkeypatch.setattr("emberkv._hash_table._PAGE_ELEMENTS", 2 * (DIM + 4))
+    module = emberkv.torch.Embedding(10, DIM, policy="lfu", device=device)
+    module(torch.arange(10, device=device).repeat(16)[:155])  # 160 uses would halve them.
+    saved = module.state_dict()
+    module.load_state_dict(saved)
+    assert_equal(module.state_dict(), saved)
+
+
+def test_a_table_that_cannot_grow_leaves_the_others_as_they_were(monkeypatch):
+    def collection(capacity):
+        config = emberkv.torch.TableConfig(capacity, DIM, max_capacity=20)
+        return emberkv.torch.EmbeddingBagCollection({"a": config, "b": config})
+
+    def out_of_memory(capacity):
+        raise MemoryError
+
+    module = collection(10)
+    module({"a": torch.tensor([[7]])})
+    before = module.state_dict()
+    monkeypatch.setattr(module.tables["b"], "reserve", out_of_memory)
+    with pytest.raises(MemoryError):
+        module.load_state_dict(collection(20).state_dict())
+    assert_equal(module.state_dict(), before)

@@ -5,7 +5,7 @@ Users store these. Change FORMAT with any change to them, and keep reading the o
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import torch
@@ -60,6 +60,8 @@ def check(engine: Engine, state: Mapping[str, Tensor]) -> None:
 
 
 def restore(engine: Engine, state: Mapping[str, Tensor]) -> None:
+    for table, name in zip(engine.tables, engine.configs, strict=True):  # Before any changes.
+        table.reserve(min(_value(state[f"tables.{name}.capacity"]), table.max_capacity))
     engine.set_seed(_value(state["seed"]))
     engine.drop_gradients()
     for number, name in enumerate(engine.configs):
@@ -89,13 +91,17 @@ def _save_rows(engine: Engine, number: int) -> dict[str, Tensor]:
 
 def _restore_rows(engine: Engine, number: int, entries: Mapping[str, Tensor]) -> None:
     table = engine.tables[number]
-    table.reserve(min(_value(entries["capacity"]), table.max_capacity))
+
+    def pages(*names: str) -> Iterator[list[Tensor]]:
+        split = [entries[name].split(rows_in_page(table.dim)) for name in names]
+        for page in zip(*split, strict=True):
+            yield [part.to(engine.device).contiguous() for part in page]
+
     table.clear()
-    for page in zip(
-        *(entries[name].split(rows_in_page(table.dim)) for name in _BY_KEY), strict=True
-    ):
-        keys, rows, scores, state = (part.to(engine.device).contiguous() for part in page)
+    for keys, rows, scores in pages("keys", "rows", "scores"):
         table.insert_or_assign(keys, rows, scores if table.policy == "custom" else None)
+    # Only now, because an insert may halve the counts that are there.
+    for keys, scores, state in pages("keys", "scores", "optimizer_state"):
         engine.core.restore_state(number, lend(keys), lend(scores), lend(state), engine.stream())
 
 
