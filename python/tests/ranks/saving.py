@@ -110,6 +110,14 @@ def deltas_follow_a_full_save(team):
 
 
 @on_each_group
+def tables_given_to_a_load_are_for_all_ranks_together(team):
+    sharded, _ = pair(team)
+    sharded.save(path_of(team, "empty"))
+    loaded = team.load(path_of(team, "empty"), tables=TABLES)
+    assert loaded.tables["item"].capacity == sharded.tables["item"].capacity
+
+
+@on_each_group
 def a_save_that_fails_on_one_rank_fails_on_all_and_changes_nothing(team):
     sharded, local = pair(team)
     path = path_of(team, "failing")

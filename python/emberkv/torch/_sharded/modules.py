@@ -11,7 +11,7 @@ from emberkv._checks import check_choice
 from emberkv.torch._base import attach_weights, trains_weights
 from emberkv.torch._call import Feature
 from emberkv.torch._config import ModuleConfig, TableConfig
-from emberkv.torch._modules import BagInputs, Mode, check_tables
+from emberkv.torch._modules import BagInputs, Mode
 from emberkv.torch._sharded.ranks import Ranks
 from emberkv.torch._sharded.saving import SavedByRanks
 from emberkv.torch._sharded.trip import Network, Stay, Trip
@@ -47,11 +47,10 @@ class _Sharded(SavedByRanks):
         loading = options.pop("_loading", False)  # Then the sizes are this rank's already.
         shared = ModuleConfig(**options)
         if not loading:
-            check_tables(tables)
-            settings = f"{dict(tables)} with accumulate={shared.accumulate}"
+            whole, tables = tables, ranks.part_of_tables(tables)
+            settings = f"{dict(whole)} with accumulate={shared.accumulate}"
             ranks.check_same(shared.device, "tables", lambda: settings)
             shared = replace(shared, seed=ranks.each(shared.device, lambda: shared.seed)[0])
-            tables = {name: _one_share(table, ranks) for name, table in tables.items()}
         super().__init__(tables, features, mode, include_last_offset, shared)
         self._ranks = ranks
         self._network = Network(self._engine, ranks)
@@ -189,15 +188,6 @@ class _Attach(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, None]:
         ctx.trip.send_back(gradients, *ctx.saved_tensors)
         return None, None
-
-
-def _one_share(table: TableConfig, ranks: Ranks) -> TableConfig:
-    most = table.max_capacity
-    return replace(
-        table,
-        capacity=ranks.part_of("capacity", table.capacity),
-        max_capacity=None if most is None else ranks.part_of("max_capacity", most),
-    )
 
 
 def _with_own_offsets(feature: Feature) -> Feature:

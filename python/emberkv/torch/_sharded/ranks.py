@@ -1,7 +1,8 @@
 """A process group, as the sharded modules use it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
@@ -12,6 +13,8 @@ from emberkv._checkpoint import Share
 from emberkv._checks import check_integer
 from emberkv._core import CheckpointError
 from emberkv._device import resolve_device
+from emberkv.torch._config import TableConfig
+from emberkv.torch._modules import check_tables
 
 Result = TypeVar("Result")
 
@@ -29,6 +32,18 @@ class Ranks:
 
     def part_of(self, name: str, total: int) -> int:
         return -(-check_integer(name, total, least=1) // self.count)
+
+    def part_of_tables(self, tables: Mapping[str, TableConfig]) -> dict[str, TableConfig]:
+        def part(table: TableConfig) -> TableConfig:
+            most = table.max_capacity
+            return replace(
+                table,
+                capacity=self.part_of("capacity", table.capacity),
+                max_capacity=None if most is None else self.part_of("max_capacity", most),
+            )
+
+        check_tables(tables)
+        return {name: part(table) for name, table in tables.items()}
 
     def swap(
         self, tensor: Tensor, sending: list[int], coming: list[int], wait: bool = True

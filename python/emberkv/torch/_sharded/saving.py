@@ -43,6 +43,8 @@ class SavedByRanks(Collection):
         for name in ("capacity", "max_capacity"):
             if options.get(name) is not None:
                 options[name] = ranks.part_of(name, options[name])
+        if "tables" in options:
+            options["tables"] = ranks.part_of_tables(options["tables"])
         _check_same_checkpoint(ranks, device, path)
         load, made = super().load, []
         ranks.each(
