@@ -55,6 +55,7 @@ Members describe(const EmbeddingTable& settings, bool trains) {
   members("hbm_budget",
           options.hbm_budget == kUnlimited ? std::nullopt : std::optional(options.hbm_budget));
   members("track_changes", options.track_changes)("hash_seed", options.hash_seed);
+  members("lfu_half_life", options.lfu_half_life);
   if (trains) {
     members("optimizer", Members::of(settings.optimizer));
     members("initializer", Members::of(settings.initializer));
@@ -96,9 +97,18 @@ void bind_arguments(nb::module_& module) {
       });
 
   nb::class_<core::Subject>(module, "Subject")
-      .def(nb::new_(
-          [](TableCore& table, const std::string& dtype) { return core::Subject{&table, dtype}; }))
-      .def(nb::new_([](EmbeddingCore& tables) { return core::Subject{nullptr, {}, &tables}; }));
+      .def(
+          "__init__",
+          [](core::Subject* subject, TableCore& table, const std::string& dtype) {
+            new (subject) core::Subject{&table, dtype};
+          },
+          nb::keep_alive<1, 2>())
+      .def(
+          "__init__",
+          [](core::Subject* subject, EmbeddingCore& tables) {
+            new (subject) core::Subject{nullptr, {}, &tables};
+          },
+          nb::keep_alive<1, 2>());
 
   nb::class_<SaveOptions>(module, "SaveOptions")
       .def(nb::new_([](const std::string& metadata, const std::vector<std::string>& names,

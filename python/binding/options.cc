@@ -32,6 +32,7 @@ void bind_table_options(nb::module_& module) {
       .def_rw("max_capacity", &Options::max_capacity)
       .def_rw("dim", &Options::dim)
       .def_rw("policy", &Options::policy)
+      .def_rw("lfu_half_life", &Options::lfu_half_life)
       .def_rw("device", &Options::device)
       .def_rw("gpu", &Options::gpu)
       .def_rw("track_changes", &Options::track_changes)

@@ -69,6 +69,7 @@ class Options:
     gpu: int
     track_changes: bool
     hash_seed: int
+    lfu_half_life: int
     hbm_budget: int
     allocator: Allocator | None
 

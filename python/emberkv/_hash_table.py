@@ -68,6 +68,7 @@ class HashTable(Checkpointed):
         track_changes: Lets save_delta() tell what has changed, for 32 bytes a key.
         hbm_budget: The most bytes of rows to keep in GPU memory. The rest are in host memory.
         hash_seed: A secret keeps outsiders from choosing keys that collide. It changes no result.
+        lfu_half_life: Under "lfu", counts halve after this many uses for each row; 0 means never.
     """
 
     def __init__(
@@ -83,6 +84,7 @@ class HashTable(Checkpointed):
         track_changes: bool = False,
         hbm_budget: int | None = None,
         hash_seed: int = 0,
+        lfu_half_life: int = _core.Options().lfu_half_life,
     ) -> None:
         dtype = resolve_dtype(dtype)
         element = _core.ElementType.__members__.get(name_of(dtype), _core.ElementType.opaque)
@@ -97,6 +99,7 @@ class HashTable(Checkpointed):
             track_changes,
             hbm_budget,
             hash_seed,
+            lfu_half_life,
         )
         self._attach(_core.make_table(options, element, dtype.itemsize), device, dtype)
 

@@ -23,6 +23,7 @@ def native_options(
     track_changes: bool,
     hbm_budget: int | None,
     hash_seed: int,
+    lfu_half_life: int,
 ) -> _core.Options:
     check_choice("policy", policy, _core.Policy.__members__)
     options = _core.Options()
@@ -35,6 +36,7 @@ def native_options(
     if hbm_budget is not None:
         options.hbm_budget = check_integer("hbm_budget", hbm_budget)
     options.hash_seed = check_integer("hash_seed", hash_seed)
+    options.lfu_half_life = check_integer("lfu_half_life", lfu_half_life)
     place(options, device, allocator)
     return options
 

@@ -159,3 +159,35 @@ def test_the_hash_seed_is_kept_and_not_shown(tmp_path):
     loaded = Embedding.load(tmp_path)
     assert loaded.config.hash_seed == 2**64 - 1
     assert str(2**64 - 1) not in repr(loaded)
+
+
+def test_the_half_life_is_kept(tmp_path):
+    def score_after_many_uses(half_life):
+        Embedding(4, DIM, policy="lfu", lfu_half_life=half_life).save(tmp_path)
+        loaded = Embedding.load(tmp_path)
+        loaded(torch.full((100,), 7))
+        return loaded.table.export()[2].item()
+
+    assert (score_after_many_uses(0), score_after_many_uses(16)) == (100, 50)
+
+
+def test_a_rollback_forgets_gradients_that_overflowed(device, tmp_path):
+    module = Embedding(4, DIM, accumulate=True, device=device)
+    ids = torch.tensor([7], device=device)
+    before = module(ids).detach()
+    module.save(tmp_path)
+    (module(ids).sum() * torch.inf).backward()
+    module.load_from(tmp_path)
+    module(ids).sum().backward()
+    module.optimizer.step()
+    assert (module(ids) < before).all()
+
+
+def test_a_save_keeps_tables_that_the_module_gives_up_meanwhile(tmp_path):
+    module = Embedding(100, DIM)
+    module(torch.arange(100))
+    subject, path, kind, options = module._saving(tmp_path, emberkv._core.Kind.full)
+    module._engine.move("cpu")  # As another thread's to() would.
+    others = [Embedding(100, DIM) for _ in range(10)]
+    emberkv._core.save(subject, path, kind, options, lambda done, total: None)
+    assert (len(Embedding.load(tmp_path).table), len(others[0].table)) == (100, 0)

@@ -105,6 +105,7 @@ class CheckpointedModule(Checkpointed):
         notes = {}
         try:
             notes = _notes(_core.load_into(self._subject(), path, options).as_dict())
+            self._engine.drop_gradients()
         finally:  # A cancellation may be raised after the tables have changed.
             self._follow(notes)
 

@@ -29,6 +29,7 @@ class TableConfig:
         hbm_budget: The most bytes of rows and optimizer state to keep in GPU memory. The rest are
             in pinned host memory.
         hash_seed: A secret keeps outsiders from choosing ids that collide. It changes no result.
+        lfu_half_life: Under "lfu", counts halve after this many uses for each row; 0 means never.
     """
 
     capacity: int
@@ -44,6 +45,7 @@ class TableConfig:
     track_changes: bool = False
     hbm_budget: int | None = None
     hash_seed: int = field(default=0, repr=False)
+    lfu_half_life: int = _core.Options().lfu_half_life
 
     def _options(self, device: str, allocator: AllocatorName) -> _core.Options:
         return native_options(
@@ -56,6 +58,7 @@ class TableConfig:
             self.track_changes,
             self.hbm_budget,
             self.hash_seed,
+            self.lfu_half_life,
         )
 
     def _element_type(self) -> _core.ElementType:
