@@ -14,8 +14,7 @@ namespace emberkv::detail {
 
 struct RouteMemory {
   RouteMemory(Arena& arena, const Lineup& lineup, uint32_t ranks, size_t temporary_bytes)
-      : plan(arena, lineup, ranks),
-        temporary(Temporary::take(arena, temporary_bytes)) {
+      : plan(arena, lineup, ranks), temporary(Temporary::take(arena, temporary_bytes)) {
     const size_t n = lineup.size();
     const size_t widest_dim = lineup.stretches().back().shape;
     plan.record = Record(arena, n);
