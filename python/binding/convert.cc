@@ -10,17 +10,17 @@
 
 #include "emberkv/peers.h"
 #include "python/binding/binding.h"
-#include "src/checkpoint/section_reader.h"
+#include "src/checkpoint/entry_reader.h"
 
 namespace emberkv::python {
 namespace {
 
-using detail::checkpoint::SectionReader;
+using detail::checkpoint::EntryReader;
 using Path = std::filesystem::path;
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
 
 /// The bytes of the next chunk's keys, scores, rows and state, or None at the end.
-nb::object next_chunk(SectionReader& reader) {
+nb::object next_chunk(EntryReader& reader) {
   const auto chunk = [&] {
     const nb::gil_scoped_release released;
     return reader.next();
@@ -28,11 +28,11 @@ nb::object next_chunk(SectionReader& reader) {
   if (!chunk) return nb::none();
   const auto& table = reader.table();
   const auto bytes = [&](const void* array, std::size_t width) {
-    return nb::bytes(array, chunk->size * width);
+    return nb::bytes(array, array != nullptr ? chunk->size * width : 0);
   };
   return nb::make_tuple(bytes(chunk->keys, sizeof(Key)), bytes(chunk->scores, sizeof(Score)),
-                        bytes(chunk->rows, table.settings.options.dim * table.dtype.element.bytes),
-                        bytes(chunk->state, table.state_dim * sizeof(float)));
+                        bytes(chunk->rows, table.row_bytes()),
+                        bytes(chunk->state, table.state_bytes()));
 }
 
 void bind_imports(nb::module_& module) {
@@ -71,14 +71,14 @@ void bind_exports(nb::module_& module) {
          const OnProgress& progress) { return export_hkv(path, files, {table, progress}); },
       WithoutGil());
 
-  nb::class_<SectionReader>(module, "Entries")
+  nb::class_<EntryReader>(module, "EntryReader")
       .def(
           "__init__",
-          [](SectionReader* reader, const Path& path, const LoadOptions& options) {
-            new (reader) SectionReader({path}, options);
+          [](EntryReader* reader, const Path& path, const LoadOptions& options) {
+            new (reader) EntryReader({path}, options);
           },
           WithoutGil())
-      .def("info", [](const SectionReader& reader) { return info_of(reader.manifest()); })
+      .def("info", [](const EntryReader& reader) { return info_of(reader.manifest()); })
       .def("next_chunk", next_chunk);
 }
 

@@ -22,7 +22,6 @@ class Draft {
   Draft& operator=(const Draft&) = delete;
 
   const Link& link() const { return link_; }
-  const Folder& folder() const { return folder_; }
   Folder data() const { return data_folder(folder_, link_.id); }
 
   /// The files that the manifest names must be written and synced. If this throws, the folder holds
@@ -50,8 +49,5 @@ class Draft {
   bool may_be_live_ = false;
   std::unique_ptr<File> in_use_;
 };
-
-/// Throws InvalidArgument unless a reader would accept this manifest, which has no chunks yet.
-void check_before_writing(const Manifest& manifest, const SaveOptions& options, const char* call);
 
 }  // namespace emberkv::detail::checkpoint

@@ -43,14 +43,22 @@ const Known* find(const std::string& name) {
   return nullptr;
 }
 
+const Known* find(ElementType type) {
+  for (const Known& known : kKnown) {
+    if (type != ElementType::kOpaque && type == known.type) return &known;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
+std::size_t element_bytes(ElementType type) {
+  const Known* known = find(type);
+  return known != nullptr ? known->bytes : 0;
+}
+
 Dtype named(Dtype dtype) {
-  for (const Known& known : kKnown) {
-    if (known.type != ElementType::kOpaque && known.type == dtype.element.type) {
-      dtype.name = known.name;
-    }
-  }
+  if (const Known* known = find(dtype.element.type)) dtype.name = known->name;
   if (dtype.name.empty()) dtype.name = kOpaqueName;
   return dtype;
 }

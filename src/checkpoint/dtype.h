@@ -1,11 +1,15 @@
 // The names of element types, in manifests and in .npy files.
 #pragma once
 
+#include <cstddef>
 #include <string>
 
 #include "emberkv/checkpoint_core.h"
 
 namespace emberkv::detail::checkpoint {
+
+/// 0 for kOpaque, which has no size of its own.
+std::size_t element_bytes(ElementType type);
 
 /// The same, with the name that a manifest gives it.
 Dtype named(Dtype dtype);

@@ -4,13 +4,15 @@
 #include <cstring>
 #include <numeric>
 
+#include "src/backend/portable.h"
+
 namespace emberkv::detail::checkpoint {
 namespace {
 
 constexpr std::size_t kColumnAlignment = 256;
 
 std::size_t aligned(std::size_t bytes) {
-  return (bytes + kColumnAlignment - 1) / kColumnAlignment * kColumnAlignment;
+  return divide_up(bytes, kColumnAlignment) * kColumnAlignment;
 }
 
 Columns columns_at(const EachColumn<std::byte*>& data, std::size_t count) {
@@ -35,9 +37,7 @@ Layout::Layout(const TableSpec& table, Section section, bool has_row_numbers) {
   switch (section) {
     case Section::kEntries:
       bytes_ = {{sizeof(Key), sizeof(Score), sizeof(std::uint32_t),
-                 has_row_numbers ? sizeof(RowNumber) : 0,
-                 table.settings.options.dim * table.dtype.element.bytes,
-                 table.state_dim * sizeof(float)}};
+                 has_row_numbers ? sizeof(RowNumber) : 0, table.row_bytes(), table.state_bytes()}};
       break;
     case Section::kErased:
       bytes_[Column::kKeys] = sizeof(Key);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "src/backend/portable.h"
 #include "src/checkpoint/census.h"
 #include "src/checkpoint/dtype.h"
 #include "src/checkpoint/match.h"
@@ -19,7 +20,7 @@ void fit_to_share(const Opened& opened, const Extract& extract, Options& options
   }
   const std::size_t count = extract.choice().share.count;
   for (std::size_t* capacity : {&options.capacity, &options.max_capacity}) {
-    *capacity = std::min((*capacity + count - 1) / count, kMaxCapacity);
+    *capacity = std::min(divide_up(*capacity, count), kMaxCapacity);
   }
   if (count > 1 && options.track_changes) {
     // As deltas bring other keys, the share's number of them varies by about its square root.

@@ -69,6 +69,9 @@ struct Part {
 
 /// What all parts of a table have in common.
 struct TableSpec {
+  std::size_t row_bytes() const { return settings.options.dim * dtype.element.bytes; }
+  std::size_t state_bytes() const { return state_dim * sizeof(float); }
+
   std::string name;
   Dtype dtype;
   EmbeddingTable settings;  // decode() gives it the sum of the parts' capacities.
@@ -139,5 +142,8 @@ CheckpointInfo info_of(const Manifest& manifest);
 /// The position of the table with that name or, without a name, of the only table.
 std::size_t find_table(const Manifest& manifest, const std::optional<std::string>& name,
                        const std::string& path);
+
+/// Throws InvalidArgument unless a reader would accept this manifest, which has no chunks yet.
+void check_before_writing(const Manifest& manifest, const SaveOptions& options, const char* call);
 
 }  // namespace emberkv::detail::checkpoint

@@ -78,4 +78,19 @@ Manifest decode(std::string_view text, const std::string& path, Extent extent) {
   return manifest;
 }
 
+void check_before_writing(const Manifest& manifest, const SaveOptions& options, const char* call) {
+  const auto require = [&](bool holds, const char* otherwise) {
+    if (!holds) throw InvalidArgument(std::string(call) + ": " + otherwise);
+  };
+  require(options.chunk_bytes > 0 && options.chunk_bytes <= kMaxChunkBytes,
+          "options.chunk_bytes is 0, or more than kMaxChunkBytes");
+  require(options.slices > 0 && options.slices <= kMaxSlices,
+          "options.slices is 0, or more than kMaxSlices");
+  try {
+    decode(encode(manifest), call, Extent::kFragment);
+  } catch (const CheckpointError& error) {
+    throw InvalidArgument(error.what());
+  }
+}
+
 }  // namespace emberkv::detail::checkpoint

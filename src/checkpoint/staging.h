@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "emberkv/checkpoint_options.h"
+#include "src/checkpoint/meter.h"
 #include "src/snapshot/snapshot.h"
 
 namespace emberkv::detail::checkpoint {
@@ -74,18 +75,6 @@ class Crew {
   std::vector<std::future<Result>> tasks_;
   std::size_t started_ = 0;
   std::size_t ended_ = 0;
-};
-
-/// Counts bytes for a progress callback.
-struct Meter {
-  void add(std::uint64_t bytes) {
-    done += bytes;
-    if (report) report(done, total);
-  }
-
-  OnProgress report = nullptr;
-  std::uint64_t total = 0;
-  std::uint64_t done = 0;
 };
 
 }  // namespace emberkv::detail::checkpoint

@@ -150,7 +150,6 @@ class Snapshots {
   virtual ~Snapshots() = default;
 
   virtual Element element() const = 0;
-  virtual std::size_t state_bytes() const = 0;
 
   /// These throw InvalidArgument, which names the `call`, if the stream is being captured.
   virtual std::unique_ptr<SnapshotReader> read(const char* call, Stream stream) = 0;

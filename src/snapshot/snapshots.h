@@ -15,7 +15,6 @@ class SnapshotsOn final : public Snapshots {
       : table_(static_cast<TableBase<Backend>&>(table)), training_(training) {}
 
   Element element() const override { return table_.element(); }
-  size_t state_bytes() const override { return table_.layout().state_bytes; }
 
   std::unique_ptr<SnapshotReader> read(const char* call, Stream stream) override {
     return open<Reader<Backend>>(call, stream);

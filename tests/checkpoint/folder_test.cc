@@ -10,7 +10,7 @@
 #include <fstream>
 #include <thread>
 
-#include "src/checkpoint/section_reader.h"
+#include "src/checkpoint/entry_reader.h"
 #include "tests/checkpoint/support.h"
 
 namespace emberkv::testing {
@@ -136,7 +136,7 @@ TEST_F(Folders, ASaveSparesTheFilesThatAreBeingRead) {
   put(table, keys);
   save(table.table, path, small_chunks());
   {
-    core::SectionReader reader({path});
+    core::EntryReader reader({path});
     save(table.table, path);
     std::size_t entries = 0;
     while (const auto chunk = reader.next()) entries += chunk->size;

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "src/checkpoint/builder.h"
-#include "src/checkpoint/section_reader.h"
+#include "src/checkpoint/entry_reader.h"
 #include "tests/checkpoint/support.h"
 #include "tests/support/counting_allocator.h"
 
@@ -191,7 +191,7 @@ TEST(WithoutATable, WhatIsBuiltCanBeReadAndLoaded) {
   EXPECT_EQ(builder.commit().tables[0].entries, 201U);
 
   Keys read;
-  core::SectionReader reader(disk.at("/c"));
+  core::EntryReader reader(disk.at("/c"));
   while (const auto chunk = reader.next()) {
     read.insert(read.end(), chunk->keys, chunk->keys + chunk->size);
   }

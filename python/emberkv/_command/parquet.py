@@ -21,11 +21,9 @@ def write_parquet(
     if not file.parent.is_dir() or (file.exists() and not file.is_file()):
         raise ValueError(f"{file} must be a regular file, in a folder that exists")
     options = load_options(optimizer_state=with_state, table=name, progress=progress)
-    entries = _core.Entries(checkpoint, options)
+    entries = _core.EntryReader(checkpoint, options)
     info = entries.info().as_dict()
     table = find_table(info, name, checkpoint)
-    if info["parent"]:
-        raise ValueError(f"{checkpoint}: it is a delta, and so has only part of the table")
     if with_state and not table.get("state_dim"):
         raise ValueError(f"{checkpoint}: the table has no optimizer state")
     check_choice(f"{checkpoint}: its dtype", table["dtype"], DTYPES)

@@ -8,8 +8,11 @@
 #include <vector>
 
 #include "emberkv/checkpoint_options.h"
+#include "src/checkpoint/meter.h"
 
 namespace emberkv::detail::peers {
+
+using checkpoint::Meter;
 
 /// Paths. Those of arrays that have no width are not used.
 struct Shard {
@@ -38,18 +41,6 @@ struct Piece {
 };
 
 using OnPiece = std::function<void(const Piece&)>;
-
-/// Counts bytes for a progress callback.
-struct Meter {
-  void add(std::uint64_t bytes) {
-    done += bytes;
-    if (progress) progress(done, total);
-  }
-
-  OnProgress progress;
-  std::uint64_t total = 0;
-  std::uint64_t done = 0;
-};
 
 class Dump {
  public:

@@ -5,8 +5,8 @@
 #include <system_error>
 
 #include "emberkv/peers.h"
+#include "src/checkpoint/entry_reader.h"
 #include "src/checkpoint/peers/scratch_folder.h"
-#include "src/checkpoint/section_reader.h"
 
 namespace emberkv {
 namespace {
@@ -68,12 +68,7 @@ Exported export_hkv(const std::string& path, const HkvFiles& files, const Export
   reading.table = options.table;
   reading.optimizer_state = false;
   reading.progress = options.progress;
-  detail::checkpoint::SectionReader reader({path}, reading);
-  if (reader.manifest().link.is_delta()) {
-    throw CheckpointError(path, "it is a delta, and so has only part of the table");
-  }
-  const std::size_t row_bytes =
-      reader.table().settings.options.dim * reader.table().dtype.element.bytes;
+  detail::checkpoint::EntryReader reader({path}, reading);
 
   Output keys(files.keys);
   Output values(files.values);
@@ -81,7 +76,7 @@ Exported export_hkv(const std::string& path, const HkvFiles& files, const Export
   Exported done;
   while (const auto chunk = reader.next()) {
     keys.append(chunk->keys, chunk->size * sizeof(Key));
-    values.append(chunk->rows, chunk->size * row_bytes);
+    values.append(chunk->rows, chunk->size * reader.table().row_bytes());
     scores.append(chunk->scores, chunk->size * sizeof(Score));
     done.keys += chunk->size;
     done.reserved_keys += std::count_if(chunk->keys, chunk->keys + chunk->size, is_reserved);

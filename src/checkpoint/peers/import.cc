@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <filesystem>
 #include <functional>
-#include <map>
 
 #include "emberkv/peers.h"
 #include "src/checkpoint/builder.h"
+#include "src/checkpoint/dtype.h"
 #include "src/checkpoint/peers/dump.h"
 #include "src/checkpoint/peers/dynamicemb_args.h"
 #include "src/checkpoint/peers/scores.h"
@@ -21,25 +21,19 @@ using namespace detail::peers;  // NOLINT(google-build-using-namespace)
 using detail::Method;
 using detail::Rule;
 using detail::checkpoint::Builder;
+using detail::checkpoint::element_bytes;
 using detail::checkpoint::TableSpec;
 
 void require(bool holds, const std::string& cause) {
   if (!holds) throw InvalidArgument("import: " + cause);
 }
 
-std::size_t bytes_of(ElementType type) {
-  static const std::map<ElementType, std::size_t> bytes = {
-      {ElementType::kInt8, 1},    {ElementType::kFloat16, 2}, {ElementType::kBFloat16, 2},
-      {ElementType::kFloat32, 4}, {ElementType::kInt32, 4},   {ElementType::kFloat64, 8},
-      {ElementType::kInt64, 8}};
-  require(bytes.count(type) > 0, "element_type must not be opaque");
-  return bytes.at(type);
-}
-
 std::size_t row_bytes_of(const ImportOptions& options) {
-  const std::size_t most = kMaxRowBytes / bytes_of(options.element_type);
+  const std::size_t bytes = element_bytes(options.element_type);
+  require(bytes > 0, "element_type must not be opaque");
+  const std::size_t most = kMaxRowBytes / bytes;
   require(options.dim >= 1 && options.dim <= most, "dim must be from 1 to " + std::to_string(most));
-  return options.dim * bytes_of(options.element_type);
+  return options.dim * bytes;
 }
 
 /// A table to import, whichever system wrote it.
@@ -83,7 +77,7 @@ TableSpec spec_of(const Source& source, std::size_t number) {
   settings.element_type = options.element_type;
   settings.optimizer = options.optimizer.value_or(Sgd{});
   if (options.optimizer) detail::check_table(settings, number);
-  const std::size_t bytes = bytes_of(options.element_type);
+  const std::size_t bytes = element_bytes(options.element_type);
   return {options.name,
           {{bytes, bytes, options.element_type}},
           settings,

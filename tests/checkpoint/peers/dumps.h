@@ -14,8 +14,8 @@
 
 #include "emberkv/checkpoint.h"
 #include "emberkv/peers.h"
+#include "src/checkpoint/entry_reader.h"
 #include "src/checkpoint/peers/scratch_folder.h"
-#include "src/checkpoint/section_reader.h"
 
 namespace emberkv::testing {
 
@@ -80,7 +80,7 @@ class Dumps : public ::testing::Test {
   }
 
   std::map<Key, Entry> imported() const {
-    detail::checkpoint::SectionReader reader({out_});
+    detail::checkpoint::EntryReader reader({out_});
     const std::size_t state_dim = reader.table().state_dim;
     std::map<Key, Entry> entries;
     while (const auto chunk = reader.next()) {
@@ -96,7 +96,7 @@ class Dumps : public ::testing::Test {
   }
 
   detail::Vitals vitals() const {
-    return detail::checkpoint::SectionReader({out_}).table().parts[0].vitals;
+    return detail::checkpoint::EntryReader({out_}).table().parts[0].vitals;
   }
 
   /// Fills the imported table with one new key after another. Returns whom they evict.

@@ -9,13 +9,12 @@
 
 namespace emberkv::detail::checkpoint {
 
-/// Gives one section of one table, from all parts. A save to the same path meanwhile does no harm.
-class SectionReader {
+/// Gives the entries of one table, from all parts. A save to the same path meanwhile does no harm.
+class EntryReader {
  public:
-  /// Of the options, `table`, `share`, `optimizer_state` and `progress` count.
-  explicit SectionReader(const Location& from, const LoadOptions& options = {},
-                         Section section = Section::kEntries);
-  ~SectionReader();
+  /// Of the options, `table`, `share`, `optimizer_state` and `progress` count. Refuses a delta.
+  explicit EntryReader(const Location& from, const LoadOptions& options = {});
+  ~EntryReader();
 
   const Manifest& manifest() const;
   const SavedTable& table() const;

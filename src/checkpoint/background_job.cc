@@ -1,4 +1,4 @@
-#include "src/checkpoint/lineage.h"
+#include "src/checkpoint/background_job.h"
 
 #include <chrono>
 #include <utility>
