@@ -202,6 +202,12 @@ def test_a_bad_option_is_a_usage_error(command, log, option):
     assert option[0] in command(*arguments, status=2)[1]
 
 
+@pytest.mark.parametrize(("name", "cause"), [("absent.csv", "No such file"), (".", "be a file")])
+def test_a_log_that_is_no_file_is_a_failure(command, tmp_path, name, cause):
+    arguments = ("replay", tmp_path / name, "--column", "id", "--capacity", 5)
+    assert cause in command(*arguments, status=1)[1]
+
+
 def test_the_plot_has_a_curve_for_each_policy(replay, log, tmp_path):
     path, plot = log(lines("$\\id$", *IDS)), tmp_path / "plot.svg"
     replay(path, "--policy", "lru,lfu", "--plot", plot, column="$\\id$", capacity="10,20")

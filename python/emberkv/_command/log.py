@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
+from stat import S_ISREG
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
@@ -125,7 +126,8 @@ class Log:
     def _prepare(self, link: Path) -> tuple[str, dict[str, object]]:
         """Makes the link lead to the log. Returns DuckDB's function for it, and its options."""
         name, suffix = self.path.name.lower(), self.path.suffix.lower()
-        if not self.path.is_file() or suffix in _NOT_READ or name.endswith(".tar.gz"):
+        is_file = S_ISREG(self.path.stat().st_mode)
+        if not is_file or suffix in _NOT_READ or name.endswith(".tar.gz"):
             raise ValueError(
                 f"{self.path}: a log must be a file of Parquet, CSV or TSV (.gz, .zst)"
             )

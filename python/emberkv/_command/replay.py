@@ -77,7 +77,7 @@ def _check_encoding(context: click.Context, option: click.Parameter, name: str) 
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=click.Path(path_type=Path))
 @click.option("--column", required=True, metavar="NAME", help="The column of ids.")
 @click.option("--order-by", metavar="NAME", help="A column of times. By default, the file's order.")
 @click.option(
