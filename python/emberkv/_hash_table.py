@@ -68,7 +68,7 @@ class HashTable(Checkpointed):
         track_changes: Lets save_delta() tell what has changed, for 32 bytes a key.
         hbm_budget: The most bytes of rows to keep in GPU memory. The rest are in host memory.
         hash_seed: A secret keeps outsiders from choosing keys that collide. It changes no result.
-        lfu_half_life: Under "lfu", counts halve after this many uses for each row; 0 means never.
+        lfu_half_life: Under "lfu", counts halve after this many times `capacity` uses; 0 is never.
     """
 
     def __init__(

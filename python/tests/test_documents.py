@@ -1,6 +1,5 @@
 """The manual's snippets, and the example."""
 
-import json
 import re
 import runpy
 from pathlib import Path
@@ -33,7 +32,7 @@ def test_numpy_and_json_alone_open_a_checkpoint(device, tmp_path):
     module.save(tmp_path)
     saved = module.state_dict()
 
-    read = {"json": json, "numpy": numpy, "path": tmp_path}
+    read = {"path": tmp_path}
     exec(code_of("docs/checkpoint-format.md"), read)
     assert isinstance(read["rows"], numpy.memmap)
     for column in ("scores", "state"):

@@ -29,7 +29,7 @@ class TableConfig:
         hbm_budget: The most bytes of rows and optimizer state to keep in GPU memory. The rest are
             in pinned host memory.
         hash_seed: A secret keeps outsiders from choosing ids that collide. It changes no result.
-        lfu_half_life: Under "lfu", counts halve after this many uses for each row; 0 means never.
+        lfu_half_life: Under "lfu", counts halve after this many times `capacity` uses; 0 is never.
     """
 
     capacity: int
