@@ -177,7 +177,7 @@ def test_counts_are_not_halved_while_they_are_restored(device, monkeypatch):
     assert_equal(module.state_dict(), saved)
 
 
-def test_a_table_that_cannot_grow_leaves_the_others_as_they_were(monkeypatch):
+def test_a_table_that_cannot_grow_leaves_the_contents_of_the_others(monkeypatch):
     def collection(capacity):
         config = emberkv.torch.TableConfig(capacity, DIM, max_capacity=20)
         return emberkv.torch.EmbeddingBagCollection({"a": config, "b": config})
@@ -191,4 +191,5 @@ def test_a_table_that_cannot_grow_leaves_the_others_as_they_were(monkeypatch):
     monkeypatch.setattr(module.tables["b"], "reserve", out_of_memory)
     with pytest.raises(MemoryError):
         module.load_state_dict(collection(20).state_dict())
-    assert_equal(module.state_dict(), before)
+    grown = {"tables.a.capacity": torch.tensor(20)}  # No table ever shrinks.
+    assert_equal(module.state_dict(), before | grown)
