@@ -113,7 +113,7 @@ TEST_F(Hkv, AFailedExportLeavesTheOldFiles) {
 TEST_F(Hkv, AnExportWritesThroughLinks) {
   import_hkv(dump({1, 2}, Scores(2)), out_, options_);
   export_hkv(out_, exported_);
-  const HkvFiles links{at("k2"), at("v2"), at("s2")};
+  const HkvFiles links{at("k3"), at("v3"), at("s3")};
   fs::create_symlink(exported_.keys, links.keys);
   fs::create_symlink(exported_.values, links.values);
 
