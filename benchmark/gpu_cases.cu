@@ -106,17 +106,19 @@ double wall_create(Tables& tables, size_t dim) {
 }
 
 void add_wall_cases(const std::shared_ptr<Tables>& tables, size_t dim) {
-  for (const auto& [name, sample] : {std::pair("wall_find", &wall_find),
-                                     std::pair("wall_find_or_insert", &wall_find_or_insert)}) {
-    for (const size_t n : {1024, 65536}) {
+  const auto add = [&](const std::string& name, auto sample, Mix mix) {
+    for (const size_t n : {1024, 8192, 65536}) {
       if (n > tables->settings.batch) continue;
-      add_case(name + ("/keys:" + std::to_string(n)), [=, sample = sample](auto& state) {
+      add_case(name + "/keys:" + std::to_string(n), [=](benchmark::State& state) {
         GpuBench& bench = tables->at(dim, Load::kHalf);
         report_rates(state, n, sizeof(Key) + 2 * dim * sizeof(float));
-        return median_of(5 * tables->settings.samples, [&] { return sample(bench, n); });
+        return median_of(5 * tables->settings.samples, [&] { return sample(bench, mix, n); });
       });
     }
-  }
+  };
+  add("wall_find", wall_find, Mix::kResident);
+  add("wall_find_or_insert", wall_find_or_insert, Mix::kResident);
+  add("wall_find_or_insert_zipf", wall_find_or_insert, Mix::kZipf);
 }
 
 void add_cases_at(const std::shared_ptr<Tables>& tables, size_t dim, Load load) {

@@ -74,7 +74,7 @@ void move_located_rows(GpuBench& b, float* buffer) {
 double wall_time(GpuBench& b, const std::function<void()>& call) {
   b.time([] {});
   return seconds_for([&] {
-    call();
+    timed(call);
     b.wait();
   });
 }
@@ -188,16 +188,16 @@ double export_page(GpuBench& b, Mix /*mix*/) {
   return seconds;
 }
 
-double wall_find(GpuBench& b, size_t n) {
-  const Batch batch = b.draw(Mix::kResident, n, 0);
+double wall_find(GpuBench& b, Mix mix, size_t n) {
+  const Batch batch = b.draw(mix, n, 0);
   const double seconds =
       wall_time(b, [&] { b.table.find(batch, b.out_rows.get(), {b.outcomes.get()}, b.stream); });
   b.expect_rows(batch.keys, b.out_rows.get(), n);
   return seconds;
 }
 
-double wall_find_or_insert(GpuBench& b, size_t n) {
-  const Batch batch = b.draw(Mix::kResident, n, 1);
+double wall_find_or_insert(GpuBench& b, Mix mix, size_t n) {
+  const Batch batch = b.draw(mix, n, 1);
   const double seconds =
       wall_time(b, [&] { b.table.find_or_insert(batch, b.rows.get(), {}, b.stream); });
   b.expect_rows(batch.keys, b.rows.get(), n);

@@ -18,8 +18,8 @@ double erase(GpuBench& bench, Mix mix);
 double export_page(GpuBench& bench, Mix mix);
 
 // By the host's clock, around the call and a wait for the stream.
-double wall_find(GpuBench& bench, size_t n);
-double wall_find_or_insert(GpuBench& bench, size_t n);
+double wall_find(GpuBench& bench, Mix mix, size_t n);
+double wall_find_or_insert(GpuBench& bench, Mix mix, size_t n);
 
 // The floors: what the memory system needs with no hash table in the way.
 double floor_gather(GpuBench& bench, Mix mix);

@@ -18,12 +18,16 @@ struct ReadWord {
 
 }  // namespace
 
-double GpuTimer::time(const std::function<void()>& work) {
-  passes.count(kCacheEvictorWords, ReadWord{cache_evictor_.get()}, {tally_.get()});
-  check_cuda(cudaEventRecord(start_.get(), stream), "timing");
+void timed(const std::function<void()>& work) {
   nvtxRangePushA("timed");
   work();
   nvtxRangePop();
+}
+
+double GpuTimer::time(const std::function<void()>& work) {
+  passes.count(kCacheEvictorWords, ReadWord{cache_evictor_.get()}, {tally_.get()});
+  check_cuda(cudaEventRecord(start_.get(), stream), "timing");
+  timed(work);
   check_cuda(cudaEventRecord(stop_.get(), stream), "timing");
   wait();
   float milliseconds = 0;

@@ -27,6 +27,9 @@ GpuArray<T> gpu_array(size_t n) {
   return array;
 }
 
+/// Runs `work` in an NVTX range named "timed", by which a profiler can pick its kernels.
+void timed(const std::function<void()>& work);
+
 class GpuTimer {
   detail::OwnedStream owned_stream_ = detail::make_stream();
 

@@ -48,7 +48,7 @@ int run(int argc, char** argv) {
   if (emberkv::gpu_count() > 0) {
     emberkv::bench::add_train_cases(settings);  // First, because the other cases keep their table.
     emberkv::bench::add_tier_cases(settings);
-    emberkv::bench::add_key_pattern_cases(settings);
+    emberkv::bench::add_variation_cases(settings);
     emberkv::bench::add_gpu_cases(settings);
   }
 #endif
