@@ -9,7 +9,7 @@ namespace emberkv::testing {
 namespace {
 
 /// Past the size up to which a GPU sorts without Thrust.
-constexpr std::size_t kThrustBatch = 20'000;
+constexpr std::size_t kThrustBatch = 70'000;
 
 /// Buffers for calls that are made without a Driver, which would itself allocate.
 struct Loop {
@@ -101,7 +101,7 @@ TEST_P(Memory, AWorkspaceServesEverySmallerBatchWithoutTheAllocator) {
   HashTable<std::int32_t> table(counted(options(5000), allocator));
   const Array<char> workspace(device(), table.workspace_bytes(kThrustBatch), 1);
   const std::size_t before = allocator->calls;
-  for (const std::size_t n : {1, 100, 8192, 8193, 20'000}) {
+  for (const std::size_t n : {1, 100, 8192, 8193, 65'536, 65'537}) {
     Loop(device(), n, 4).run(table, {nullptr, {workspace.data(), workspace.size()}});
   }
   EXPECT_EQ(allocator->calls, before);

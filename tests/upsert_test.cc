@@ -33,6 +33,28 @@ TEST_P(Upsert, TheLastOfAMillionRepeatsWinsWhole) {
   EXPECT_THAT(driver.find({7}).rows, Each(kRepeats - 1));
 }
 
+TEST_P(Upsert, RepeatsActAlikeInABatchThatIsHashedAndInOneThatIsSorted) {
+  for (const std::int32_t n : {65'536, 65'537}) {
+    Input<std::int32_t> input;
+    std::map<Key, std::int32_t> last;
+    std::map<Key, Score> counts;
+    for (std::int32_t i = 0; i < n; ++i) {
+      const Key key = Key{i} * i % 10'007 << 32;
+      input.keys.push_back(key);
+      input.rows.push_back(last[key] = i);
+      ++counts[key];
+    }
+    Driver driver(options(20'000, 1, Policy::kLfu));
+    driver.call(Call::kInsertOrAssign, input);
+    EXPECT_EQ(driver.table.size(), last.size());
+    const auto reply = driver.find(input.keys);
+    for (std::int32_t i = 0; i < n; ++i) {
+      ASSERT_EQ(reply.rows[i], last[input.keys[i]]) << n;
+      ASSERT_EQ(reply.scores[i], counts[input.keys[i]]) << n;
+    }
+  }
+}
+
 TEST_P(Upsert, NoKeyIsReserved) {
   using Limits = std::numeric_limits<Key>;
   const Keys keys = {0, -1, -2, -3, -4, Limits::min(), Limits::max()};

@@ -7,6 +7,7 @@
 
 #include "emberkv/types.h"
 #include "src/backend/backend.h"
+#include "src/batch/leader_slots.h"
 #include "src/memory/arena.h"
 
 namespace emberkv::detail {
@@ -117,6 +118,25 @@ struct NameLeaders : Grouping {
   }
 };
 
+/// A team's program that fills in only the leaders and their occurrences.
+struct HashLeaders : Grouping {
+  template <class Team>
+  EMBERKV_SHARED void operator()(Team& team) const {
+    const LeaderSlots slots{reinterpret_cast<uint32_t*>(sorted_keys), groups.positions, size};
+    team.for_each(size, [&](size_t position) {
+      slots.clear(position);
+      groups.occurrences[position] = 1;
+    });
+    team.for_each(size, [&](size_t i) { slots.claim(i, batch); });
+    team.for_each(size, [&](size_t position) {
+      const uint32_t leader = groups.leaders[position] = slots.leader(position);
+      if (leader != position) atomic_add(&groups.occurrences[leader], 1);
+    });
+  }
+
+  TableKeys batch;
+};
+
 }  // namespace batch
 
 /// Fills in grouping.groups. A stable sort keeps each run in batch order, which sums need. A
@@ -131,6 +151,18 @@ void group_keys(const Queue& queue, const Key* keys, const bool* yields, Stabili
   queue.scan(grouping.heads, grouping.groups.run_numbers, n, temporary);
   queue.for_each(n, batch::ClaimRuns{grouping, yields});
   queue.for_each(n, batch::NameLeaders{grouping});
+}
+
+/// For calls that need no runs: fills in at least the leaders and their occurrences. A small batch
+/// gets them in one launch, where the sort would take a dozen.
+template <class Queue>
+void find_leaders(const Queue& queue, const Key* keys, uint64_t salt, const Grouping& grouping,
+                  Temporary temporary) {
+  constexpr size_t kSmallBatch = 65536;
+  if (grouping.size > kSmallBatch) {
+    return group_keys(queue, keys, nullptr, Stability::kAnyOrder, grouping, temporary);
+  }
+  run_team(queue, grouping.size, batch::HashLeaders{grouping, {keys, nullptr, salt}});
 }
 
 }  // namespace emberkv::detail

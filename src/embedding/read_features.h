@@ -31,7 +31,7 @@ struct ReadFeatures : Step {
     record.origins[position] = {span.first_line + origin.line, origin.factor};
     record.ids[position] = span.ids[i];
     tables[position] = span.table;
-    if (search.slots != nullptr) search.prepare(position);
+    if (search.slots != nullptr) search.clear(position);
     if (span.scores != nullptr) scores[position] = span.scores[i];
   }
 

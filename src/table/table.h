@@ -290,16 +290,7 @@ class Table final : public TableBase<Backend> {
     const Queue& queue = turn.queue();
     const size_t n = request.batch.size;
     const Groups& groups = scratch.grouping.groups;
-    if (groups.leaders != nullptr) {
-      group_keys(queue, request.batch.keys, request.accumulate,
-                 call.combines_runs() ? Stability::kStable : Stability::kAnyOrder, scratch.grouping,
-                 scratch.temporary);
-      const size_t distinct = request.batch.distinct ? fetch(queue, groups.runs(n).actual) : n;
-      if (distinct < n) {
-        entry.fail("batch.distinct is set, but its " + std::to_string(n) + " keys have only " +
-                   std::to_string(distinct) + " distinct values");
-      }
-    }
+    if (groups.leaders != nullptr) group_batch(entry, queue, request, scratch);
 
     const Write write(state(), request, groups, scratch);
     if (call.inserts()) {
@@ -314,6 +305,22 @@ class Table final : public TableBase<Backend> {
       queue.for_each(n, ChangePins{write, call.kind == Kind::kPin});
     }
     report_batch(queue, write, layout_.row_bytes, request, scratch);
+  }
+
+  void group_batch(const Entry& entry, const Queue& queue, const Request& request,
+                   const BatchScratch& scratch) const {
+    const Batch& batch = request.batch;
+    if (!batch.distinct && !traits_of(request.call).combines_runs()) {
+      return find_leaders(queue, batch.keys, options_.hash_seed, scratch.grouping,
+                          scratch.temporary);
+    }
+    group_keys(queue, batch.keys, request.accumulate, Stability::kStable, scratch.grouping,
+               scratch.temporary);
+    if (!batch.distinct) return;
+    const size_t distinct = fetch(queue, scratch.grouping.groups.runs(batch.size).actual);
+    if (distinct == batch.size) return;
+    entry.fail("batch.distinct is set, but its " + std::to_string(batch.size) + " keys have only " +
+               std::to_string(distinct) + " distinct values");
   }
 
   // Sweeping.

@@ -1,0 +1,56 @@
+// A scratch hash table that finds each occurrence's leader without sorting: the last position with
+// the same key and table. The result depends neither on the hash nor on how threads race.
+#pragma once
+
+#include "emberkv/types.h"
+#include "src/backend/portable.h"
+
+namespace emberkv::detail {
+
+/// The keys of a batch, and for each the table that it belongs to.
+struct TableKeys {
+  EMBERKV_SHARED uint32_t table(size_t position) const {
+    return tables != nullptr ? tables[position] : 0;
+  }
+
+  const Key* keys;
+  const uint32_t* tables;  // Null if there is just one.
+  uint64_t salt;
+};
+
+/// Each of the three steps is a pass over all positions.
+struct LeaderSlots {
+  EMBERKV_SHARED void clear(size_t position) const {
+    slots[2 * position] = slots[2 * position + 1] = 0;
+  }
+
+  /// Going backwards, a key's first claim is usually its highest, and the rest need no atomic.
+  EMBERKV_SHARED void claim(size_t i, const TableKeys& batch) const {
+    const auto position = static_cast<uint32_t>(size - 1 - i);
+    const Key key = batch.keys[position];
+    const uint32_t table = batch.table(position);
+    const uint32_t claim = position + 1;
+    const uint32_t slot_count = 2 * size;
+    uint32_t slot =
+        scale_hash(mix_bits(static_cast<uint64_t>(key) ^ mix_bits(batch.salt + table)), slot_count);
+    for (;; slot = slot + 1 < slot_count ? slot + 1 : 0) {
+      uint32_t seen = peek(&slots[slot]);
+      if (seen == 0) seen = atomic_compare_swap(&slots[slot], 0, claim);
+      if (seen == 0) break;
+      const Key other_key = batch.keys[seen - 1];
+      const uint32_t other_table = batch.table(seen - 1);
+      if (other_key != key || other_table != table) continue;
+      if (seen < claim) atomic_max(&slots[slot], claim);
+      break;
+    }
+    places[position] = slot;
+  }
+
+  EMBERKV_SHARED uint32_t leader(size_t position) const { return slots[places[position]] - 1; }
+
+  uint32_t* slots = nullptr;   // Two for each position: 1 + the last so far of some key, or 0.
+  uint32_t* places = nullptr;  // By position: its slot.
+  uint32_t size = 0;
+};
+
+}  // namespace emberkv::detail
