@@ -37,8 +37,8 @@ struct ReadOneBucket {
     const detail::Index& index = state->index;
     const auto bucket =
         detail::peek_line(&index.buckets[detail::scale_hash(keys[i], index.bucket_count)]);
-    Key all = bucket.header;
-    for (int slot = 0; slot < detail::kSlots; ++slot) all ^= bucket.keys[slot] + bucket.rows[slot];
+    Key all = bucket.overflows;
+    for (int slot = 0; slot < detail::kSlots; ++slot) all ^= bucket.keys[slot] + bucket.tags[slot];
     out[i] = all == 0;
   }
 

@@ -17,9 +17,7 @@ double steps_a_key(const Keys& keys, std::uint64_t hash_seed = 0) {
   EXPECT_EQ(driver.find(keys).rows, rows_of(keys, 1));
   const detail::Index& index = driver.table.core().state()->index;
   std::size_t steps = 0;
-  for (std::uint32_t b = 0; b < index.bucket_count; ++b) {
-    steps += index.buckets[b].header / detail::Bucket::kOneOverflow;
-  }
+  for (std::uint32_t b = 0; b < index.bucket_count; ++b) steps += index.buckets[b].overflows;
   return static_cast<double>(steps) / static_cast<double>(keys.size());
 }
 

@@ -20,6 +20,8 @@
 //                                      The indices of the flags that are set, in order.
 //   run_teams(jobs, work, program)     program(team, job) for each job, side by side if it can.
 //                                      `work` is about how many items a job's passes have.
+//   side_by_side(slight, heavy)        Calls each with a queue, and may overlap their passes.
+//                                      `slight` leaves most of a GPU idle, and runs no team.
 //   wait()                             Blocks the host until the passes so far have run.
 //   copy_and_wait(to, from, bytes)     Between the host and the device, after the passes so far.
 //
@@ -34,7 +36,8 @@
 //   scan(n, value, visit)              visit(i, value(i), sum of the values before i) wherever
 //                                      value(i) is not 0; returns the total. Calls value twice.
 //   histogram(n, bin)                  Returns kBins counts; a bin of kNoBin counts nowhere.
-//   finish(body)                       Runs body() once, as the program's last step.
+//   finish(body)                       Runs body() once, as the program's last step. Unless a pass
+//                                      came first, others may not have begun the program by then.
 #pragma once
 
 #include <type_traits>

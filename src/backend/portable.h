@@ -118,14 +118,39 @@ EMBERKV_SHARED void poke(Word* word, std::remove_cv_t<Word> value) {
 #endif
 }
 
-/// Peeks at a whole cache line, which a GPU fetches with four loads, all in flight at once.
+#ifdef __CUDA_ARCH__
+/// Loads words 0 and 2 of a lane's own line. A request for both its halves costs no more than one
+/// for either, so two neighbours that are here together ask for each line at once, and then trade.
+__device__ inline void load_both_halves(const uint4* own, uint4 (&words)[4]) {
+  uint32_t lane = 0;
+  asm("mov.u32 %0, %%laneid;" : "=r"(lane));
+  const uint32_t here = __activemask();
+  const uint32_t pairs = (here & (here >> 1) & 0x55555555) * 3;
+  const bool paired = (pairs >> lane & 1) != 0;
+  const bool odd = lane % 2 != 0;
+
+  const auto neighbours = [&](auto x) { return __shfl_xor_sync(here, x, 1); };
+  const auto* other = reinterpret_cast<const uint4*>(neighbours(reinterpret_cast<uintptr_t>(own)));
+  const uint4 first = *(!paired || !odd ? own : other + 2);
+  const uint4 second = *(!paired || odd ? own + 2 : other);
+  const uint4 given = odd ? first : second;
+  const uint4 taken{neighbours(given.x), neighbours(given.y), neighbours(given.z),
+                    neighbours(given.w)};
+  words[0] = paired && odd ? taken : first;
+  words[2] = paired && !odd ? taken : second;
+}
+#endif
+
+/// Peeks at a whole cache line.
 template <class Line>
 EMBERKV_SHARED Line peek_line(const Line* line) {
   static_assert(sizeof(Line) == 64 && alignof(Line) == 64);
 #ifdef __CUDA_ARCH__
+  const auto* own = reinterpret_cast<const uint4*>(line);
   uint4 words[4];
-#pragma unroll
-  for (int i = 0; i < 4; ++i) words[i] = reinterpret_cast<const uint4*>(line)[i];
+  load_both_halves(own, words);
+  words[1] = own[1];
+  words[3] = own[3];
 #else
   using AnyWord [[gnu::may_alias]] = uint64_t;
   uint64_t words[8];

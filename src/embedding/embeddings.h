@@ -1,11 +1,14 @@
 // The training step, written once for both backends. One sort serves all tables and both
 // directions:
 //
-//   lookup     read_features -> find_ids                      -> gather
-//   forward    read_features -> group_by_leader -> upsert_ids -> gather
-//   backward                    the forward's runs            -> update_rows, or into the Backlog
-//   step       read_features -> group_by_leader               -> update_rows
-//   prefetch   read_features -> PlanTableMoves                -> the Prefetcher
+//   lookup     read_features -> FindId -> gather
+//   forward    read_features -> the same, beside group_by_leader -> upsert_ids
+//   backward                    the forward's runs -> update_rows, or into the Backlog
+//   step       read_features -> group_by_leader    -> update_rows
+//   prefetch   read_features -> PlanTableMoves     -> the Prefetcher
+//
+// An id without a row reads what its row would start with, so a forward's outputs need not wait for
+// its upsert, nor for the sort that the upsert needs.
 #pragma once
 
 #include <array>
@@ -52,8 +55,10 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     commit_prefetch_of(turns, features, stream);
     read_features(turns.queue(), lineup_, scratch.upsert);
     check_on_device(turns);
-    find_ids(turns.queue(), lineup_, scratch.upsert);
-    gather_outputs(turns, scratch);
+    const Upsert& step = scratch.upsert;
+    turns.queue().for_each(step.size, FindId{step});
+    turns.queue().run_teams(step.spans.slice_count, lineup_.longest_slice(), CountHits{step});
+    gather_outputs(turns, turns.queue(), scratch);
   }
 
   void forward(const std::vector<Feature>& features, const Outputs& outputs, Tape tape,
@@ -71,7 +76,11 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     commit_prefetch_of(turns, features, stream);
     read_features(turns.queue(), lineup_, upsert, scratch.search);
     check_on_device(turns);
-    group_ids(turns, scratch);
+    turns.queue().side_by_side([&](const Queue& queue) { group_ids(queue, scratch); },
+                               [&](const Queue& queue) {
+                                 queue.for_each(upsert.size, FindId{upsert});
+                                 gather_outputs(turns, queue, scratch);
+                               });
     size_t work = 0;
     for (const Slice& slice : lineup_.slices()) {
       auto& table = tables_[slice.table];
@@ -85,7 +94,6 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
                               RebalanceTable{upsert, scratch.rebalance});
       order.transfer(upsert.size, tiered_tables(turns).strides, scratch.rebalance);
     }
-    gather_outputs(turns, scratch);
   }
 
   void prefetch(const std::vector<Feature>& features, Stream stream) override {
@@ -233,14 +241,9 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
   const Learner& like(const Stretch& stretch) const { return tables_.learners()[stretch.shape]; }
 
   StepScratch take_scratch(const Turns& turns, StepKind kind, Tape tape) {
-    const size_t n = lineup_.size();
     const TieredTables tiered = tiered_tables(turns);
-    size_t temporary = tiered.possible ? Queue::temporary_bytes(whole_hands(n)) : 0;
-    if (sorts(kind)) {
-      temporary = std::max({temporary, Queue::sort_ranks_bytes(n), Queue::select_bytes(n)});
-    }
     const auto lay_out = [&](Arena& arena) {
-      return StepScratch::lay_out(arena, lineup_, kind, tape, widest_dim(), tiered, temporary);
+      return StepScratch::lay_out<Queue>(arena, lineup_, kind, tape, widest_dim(), tiered);
     };
     Arena arena(tables_[0].borrow_scratch(turns.first(), measure(lay_out)));
     StepScratch scratch = lay_out(arena);
@@ -250,25 +253,25 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     return scratch;
   }
 
-  void group_ids(const Turns& turns, const StepScratch& scratch) const {
+  void group_ids(const Queue& queue, const StepScratch& scratch) const {
     const Step& step = scratch.upsert;
     if (step.size == 0) return;
     const uint32_t* tables = step.spans.slice_count > 1 ? step.tables : nullptr;
     uint64_t salt = step.fingerprint;
     for (const Slice& slice : lineup_.slices()) salt += tables_[slice.table].options().hash_seed;
-    group_by_leader(turns.queue(), {step.record.ids, tables, salt}, scratch.search,
-                    scratch.temporary);
+    group_by_leader(queue, {step.record.ids, tables, salt}, scratch.search,
+                    scratch.for_grouping);
   }
 
-  void gather_outputs(const Turns& turns, const StepScratch& scratch) const {
+  void gather_outputs(const Turns& turns, const Queue& queue, const StepScratch& scratch) const {
     const Upsert& step = scratch.upsert;
     if (const TieredTables tiered = tiered_tables(turns); tiered.present) {
-      host_order(turns, scratch, TableAt{step.learners, step.tables})
+      HostOrder<Queue, TableAt>{queue, scratch.jobs, scratch.for_jobs, {step.learners, step.tables}}
           .transfer(step.size, tiered.rows,
                     StageRow{step, scratch.staging, StageRow::pitch_for(tiered.rows)}, {true});
     }
     for (const Stretch& stretch : lineup_.stretches()) {
-      gather(turns.queue(), step, stretch, like(stretch));
+      gather(queue, step, stretch, like(stretch));
     }
   }
 
@@ -300,7 +303,7 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     lineup_.close();
     const StepScratch scratch = take_scratch(turns, StepKind::kDeferredUpdate, {});
     read_features(turns.queue(), lineup_, scratch.upsert, scratch.search);
-    group_ids(turns, scratch);
+    group_ids(turns.queue(), scratch);
     update(turns, scratch, scale);
     backlog_.clear();
   }
@@ -321,7 +324,7 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
   HostOrder<Queue, TableOf> host_order(const Turns& turns, const StepScratch& scratch,
                                        const TableOf& table_of) const {
     return {turns.queue(), tiered_tables(turns).present ? scratch.jobs : JobList(),
-            scratch.temporary, table_of};
+            scratch.for_jobs, table_of};
   }
 
   static const Key* first_ids(const std::vector<Feature>& features) {

@@ -1,4 +1,4 @@
-// Finds the address of each id's row. For training, this is an upsert (see
+// Finds the address of each id's row. Training follows that with an upsert (see
 // src/table/upsert.h) in which each pass serves all tables at once.
 #pragma once
 
@@ -7,12 +7,35 @@
 
 namespace emberkv::detail {
 
-struct FindId : Step {
+/// The whole grouped batch on its way into the tables.
+struct Upsert : Step {
+  EMBERKV_SHARED Arrivals arrivals(uint32_t first, uint32_t count) const {
+    return {count, record.ids + first, Uses{scores + first, groups.occurrences + first},
+            rows + first, outcomes + first};
+  }
+
+  EMBERKV_SHARED State& state_at(size_t position) const {
+    return *learners[tables[position]].state;
+  }
+
+  Groups groups = {};
+  RowNumber* rows = nullptr;  // Null for a lookup.
+  Outcome* outcomes = nullptr;
+  AdmissionScratch admission = {};
+};
+
+struct FindId : Upsert {
   EMBERKV_SHARED void operator()(size_t position) const {
-    const State& state = *learners[tables[position]].state;
+    const State& state = state_at(position);
     const RowNumber row = state.index.find(record.ids[position]);
     addresses[position] = row != kNoRow ? state.rows.address(row) : nullptr;
+    if (rows == nullptr) return;
+    rows[position] = row;
+    outcomes[position] = Outcome::kAbsent;  // These two stand unless the position leads.
+    groups.occurrences[position] = 1;
   }
+
+  void prefetch(size_t position) const { state_at(position).index.prefetch(record.ids[position]); }
 };
 
 struct CountHits : Step {
@@ -36,50 +59,24 @@ struct CountHits : Step {
   }
 };
 
-template <class Queue>
-void find_ids(const Queue& queue, const Lineup& lineup, const Step& step) {
-  queue.for_each(step.size, FindId{step});
-  queue.run_teams(step.spans.slice_count, lineup.longest_slice(), CountHits{step});
-}
-
-/// The whole grouped batch on its way into the tables.
-struct Upsert : Step {
-  EMBERKV_SHARED Arrivals arrivals(uint32_t first, uint32_t count) const {
-    return {count, record.ids + first, Uses{scores + first, groups.occurrences + first},
-            rows + first, outcomes + first};
-  }
-
-  EMBERKV_SHARED Write write_at(size_t position) const {
-    return {learners[tables[position]].state, arrivals(0, size), groups};
-  }
-
-  Groups groups = {};
-  RowNumber* rows = nullptr;
-  Outcome* outcomes = nullptr;
-  AdmissionScratch admission = {};
-};
-
 struct IsNewId : Upsert {
   EMBERKV_SHARED bool operator()(size_t i) const {
-    return IsNewKey{write_at(first + i), nullptr}(first + i);
+    return groups.leader(first + i) == first + i && rows[first + i] == kNoRow;
   }
 
   uint32_t first;
 };
 
-/// Item i is two things: a position, which needs an outcome even if it does not lead; and a run, so
-/// that the probes are not spread thinly among the repeats.
 struct UseResidentId : Upsert {
-  EMBERKV_SHARED void operator()(size_t i) const {
-    if (groups.leader(i) != i) {
-      outcomes[i] = Outcome::kAbsent;
-      groups.occurrences[i] = 1;
-    }
-    if (i >= *record.runs.count) return;
-    const Run run = record.runs.run(i);
+  EMBERKV_SHARED void operator()(size_t r) const {
+    const Run run = record.runs.run(r);
     const uint32_t leader = record.runs.leaders[run.begin];
+    const RowNumber row = rows[leader];
+    State& state = state_at(leader);
     groups.occurrences[leader] = run.end - run.begin;
-    UseResident{write_at(leader), OnHit::kKeep, true, nullptr, nullptr, nullptr}(leader);
+    outcomes[leader] = row != kNoRow ? Outcome::kFound : Outcome::kInserted;
+    if (row == kNoRow) return note_miss(state);
+    state.pool.record_use(row, arrivals(0, size).uses, leader);
   }
 };
 
@@ -110,14 +107,11 @@ struct StartRow : Upsert {
   };
 
   EMBERKV_SHARED Job operator()(size_t position) const {
-    const Outcome outcome = outcomes[position];
+    if (outcomes[position] != Outcome::kInserted) return {};
     const Learner& learner = learners[tables[position]];
-    const RowNumber row = rows[groups.leader(position)];
-    std::byte* address = row != kNoRow ? learner.state->rows.address(row) : nullptr;
-    addresses[position] = address;
-    if (outcome != Outcome::kInserted) return {};
+    const RowNumber row = rows[position];
     link_row(learner.state->index, learner.state->pool, record.ids[position], row);
-    return {address, record.ids[position], &learner};
+    return {learner.state->rows.address(row), record.ids[position], &learner};
   }
 
   template <class Crew>
@@ -155,7 +149,9 @@ struct TableAt {
 template <class Queue>
 void upsert_ids(const HostOrder<Queue, TableAt>& order, const Upsert& upsert, size_t work,
                 uint32_t widest_dim) {
-  order.queue.for_each(upsert.size, UseResidentId{upsert});
+  if (upsert.size > 0) {
+    order.queue.for_each(Extent(upsert.size, upsert.record.runs.count), UseResidentId{upsert});
+  }
   order.queue.run_teams(upsert.spans.slice_count, work, SettleTable{upsert});
   order.work_on(upsert.size, widest_dim, StartRow{upsert}, StartRow{upsert});
 }

@@ -14,9 +14,9 @@ inline bool sorts(StepKind kind) {
 
 struct StepScratch {
   /// The record goes on the tape if there is one.
+  template <class Queue>
   static StepScratch lay_out(Arena& arena, const Lineup& lineup, StepKind kind, Tape tape,
-                             size_t widest_dim, const TieredTables& tiered,
-                             size_t temporary_bytes) {
+                             size_t widest_dim, const TieredTables& tiered) {
     const size_t n = lineup.size();
     StepScratch scratch{{Step(arena, lineup)}};
     Upsert& upsert = scratch.upsert;
@@ -27,8 +27,11 @@ struct StepScratch {
       scratch.rebalance.wanting = arena.take<RowNumber>(n);
       return scratch;
     }
-    if (sorts(kind)) scratch.search = LeaderSearch(upsert.record.runs, arena);
-    scratch.temporary = Temporary::take(arena, temporary_bytes);
+    if (sorts(kind)) {
+      scratch.search = LeaderSearch(upsert.record.runs, arena);
+      scratch.for_grouping =
+          Temporary::take(arena, std::max(Queue::sort_ranks_bytes(n), Queue::select_bytes(n)));
+    }
     if (kind == StepKind::kForward) {
       upsert.scores = arena.take<Score>(n);
       upsert.groups.leaders = scratch.search.leaders;
@@ -47,17 +50,21 @@ struct StepScratch {
     }
     constexpr size_t kJobBytes =
         std::max({sizeof(Transfer), sizeof(StartRow::Job), sizeof(PlanUpdate::Job)});
-    if (tiered.possible) scratch.jobs = JobList(arena, whole_hands(n), kJobBytes);
+    if (tiered.possible) {
+      scratch.jobs = JobList(arena, whole_hands(n), kJobBytes);
+      scratch.for_jobs = Temporary::take(arena, Queue::temporary_bytes(whole_hands(n)));
+    }
     return scratch;
   }
 
   Upsert upsert;  // For any call but a forward, only its Step is filled in.
   LeaderSearch search = {};
-  Temporary temporary = {};
+  Temporary for_grouping = {};
   std::byte* blocks = nullptr;
 
   // For tables with two tiers.
   JobList jobs = {};
+  Temporary for_jobs = {};
   RebalanceScratch rebalance = {};
   std::byte* staging = nullptr;
 };

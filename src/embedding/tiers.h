@@ -46,15 +46,13 @@ struct RebalanceTable : Upsert {
 };
 
 /// Points the gather at copies in HBM, so that it reads no host row twice or out of order.
-struct StageRow : Upsert {
+struct StageRow : Step {
   static size_t pitch_for(RowShape rows) { return divide_up(rows.bytes, 16) * 16; }
 
   EMBERKV_SHARED Transfer operator()(size_t position) const {
     const Rows& table = learners[tables[position]].state->rows;
     const std::byte*& address = addresses[position];
     if (address == nullptr || table.sites == nullptr) return {};
-    if (rows != nullptr)
-      address = table.address(rows[groups.leader(position)]);  // It may have moved.
     if (!table.in_host_tier(address)) return {};
     const Transfer job{{staging + position * pitch, address}, table.row_bytes, false};
     address = job.to;

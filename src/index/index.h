@@ -16,15 +16,17 @@ namespace emberkv::detail {
 inline constexpr int kSlots = 5;
 
 struct alignas(64) Bucket {
-  static constexpr uint32_t kOccupancy = (1U << kSlots) - 1;
-  static constexpr uint32_t kOneOverflow = 1U << kSlots;
-
-  EMBERKV_SHARED bool occupied(int slot) const { return (header & (1U << slot)) != 0; }
-  EMBERKV_SHARED bool overflowed() const { return header >= kOneOverflow; }
+  /// A bit for each slot that holds this row, or for each free one if that is kNoRow.
+  EMBERKV_SHARED uint32_t slots_with(RowNumber row) const {
+    uint32_t bits = 0;
+    EMBERKV_UNROLL(5)
+    for (int slot = 0; slot < kSlots; ++slot) bits |= choose(tags[slot] == ~row, 1U << slot, 0);
+    return bits;
+  }
 
   Key keys[kSlots];
-  RowNumber rows[kSlots];
-  uint32_t header;  // A bit for each occupied slot, so no key is reserved; then the overflow count.
+  uint32_t tags[kSlots];  // The row's number, inverted. A free slot has 0, so no key is reserved.
+  uint32_t overflows;
 };
 
 /// The buckets that a key may be in, in order. Their number is prime, so the path visits each once.
@@ -78,13 +80,13 @@ struct Index {
   EMBERKV_SHARED RowNumber find(Key key) const {
     for (Path path = path_of(key); !path.ended(); path.advance()) {
       const Bucket bucket = peek_line(&buckets[path.bucket()]);
-      RowNumber row = kNoRow;
+      uint32_t tag = 0;
       EMBERKV_UNROLL(5)
       for (int slot = 0; slot < kSlots; ++slot) {
-        row = choose(bucket.occupied(slot),
-                     choose(bucket.keys[slot] == key, bucket.rows[slot], row), row);
+        const uint32_t own = choose(bucket.keys[slot] == key, bucket.tags[slot], 0);
+        tag = choose(own != 0, own, tag);  // A free slot may still show the key.
       }
-      if (row != kNoRow || !bucket.overflowed()) return row;
+      if (tag != 0 || bucket.overflows == 0) return ~tag;
     }
     return kNoRow;
   }
@@ -99,17 +101,15 @@ struct Index {
     constexpr uint32_t kFar = 32;
     for (Path path = path_of(key); !path.ended(); path.advance()) {
       Bucket& bucket = buckets[path.bucket()];
-      uint32_t header = peek(&bucket.header);
-      while ((~header & Bucket::kOccupancy) != 0) {
-        const int slot = lowest_bit(~header);
-        header = atomic_or(&bucket.header, 1U << slot);
-        if ((header & (1U << slot)) != 0) continue;
-        bucket.keys[slot] = key;
-        poke(&bucket.rows[slot], row);
-        return change_overflows(key, path.steps(), Bucket::kOneOverflow);
+      const Bucket seen = peek_line(&bucket);
+      for (uint32_t free = seen.slots_with(kNoRow); free != 0; free &= free - 1) {
+        const int slot = lowest_bit(free);
+        if (atomic_compare_swap(&bucket.tags[slot], 0, ~row) != 0) continue;
+        poke(&bucket.keys[slot], key);
+        return change_overflows(key, path.steps(), 1);
       }
-      if (path.steps() < kFar) continue;
-      const RowNumber other = peek(&bucket.rows[kSlots - 1]);
+      const RowNumber other = ~seen.tags[kSlots - 1];
+      if (path.steps() < kFar || other == kNoRow) continue;
       if (mix_bits(other) < mix_bits(row) && has_same_key(other)) return;
     }
   }
@@ -119,23 +119,17 @@ struct Index {
     for (Path path = path_of(key); !path.ended(); path.advance()) {
       Bucket& bucket = buckets[path.bucket()];
       const Bucket seen = peek_line(&bucket);
-      uint32_t slot_bit = 0;
-      EMBERKV_UNROLL(5)
-      for (int slot = 0; slot < kSlots; ++slot) {
-        slot_bit |= choose(seen.rows[slot] == row, 1U << slot, 0);
+      if (const uint32_t slots = seen.slots_with(row); slots != 0) {
+        poke(&bucket.tags[lowest_bit(slots)], 0);
+        return change_overflows(key, path.steps(), 0U - 1);
       }
-      slot_bit &= seen.header;
-      if (slot_bit != 0) {
-        atomic_subtract(&bucket.header, slot_bit);
-        return change_overflows(key, path.steps(), 0U - Bucket::kOneOverflow);
-      }
-      if (!seen.overflowed()) return;
+      if (seen.overflows == 0) return;
     }
   }
 
   EMBERKV_SHARED void change_overflows(Key key, uint32_t steps, uint32_t change) const {
     for (Path path = path_of(key); path.steps() < steps; path.advance()) {
-      atomic_add(&buckets[path.bucket()].header, change);
+      atomic_add(&buckets[path.bucket()].overflows, change);
     }
   }
 

@@ -72,8 +72,8 @@ void add_rows(const HostOrder<Queue>& order, Extent runs, const Plan& plan, cons
     using Leaves = decltype(leaves);
     const size_t longest_run = deltas.positions != nullptr ? tree.size : 1;
     const AddToRow<Leaves> add{prepare_sums(order.queue, leaves, tree, longest_run)};
-    order.run(runs, plan, [&](Extent items, const auto& part, Tally /*tally*/) {
-      order.queue.move_rows(items, deltas.row_bytes / sizeof(typename Leaves::Elements), part, add);
+    order.run(runs, plan, [&](const Queue& on, Extent items, const auto& part, Tally /*tally*/) {
+      on.move_rows(items, deltas.row_bytes / sizeof(typename Leaves::Elements), part, add);
     });
   };
   const bool wide = RowShape(deltas.row_bytes, deltas.rows).alignment == sizeof(Bytes16);

@@ -163,42 +163,45 @@ template <class Queue, class TableOf = OneTable>
 struct HostOrder {
   bool sorts() const { return list.jobs != nullptr; }
 
-  /// Calls move(extent, plan, tally) for each part, which must run the mover with those.
+  /// Calls move(queue, extent, plan, tally) for each part, which must run the mover with those.
   template <class Plan, class Move>
   void run(Extent extent, const Plan& plan, const Move& move, const Trip& trip = {}) const {
-    if (!sorts()) return move(extent, PartOf<Plan>{plan, Part::kPlanned, {}}, trip.tally);
+    if (!sorts()) return move(queue, extent, PartOf<Plan>{plan, Part::kPlanned, {}}, trip.tally);
     if (extent.expected == 0) return;
     keep_jobs(extent, plan, trip.tally);
     sort_jobs(extent.expected, trip.host_and_hbm);
-    const auto run_part = [&](Part part, const uint32_t* count, Pace pace) {
-      move(Extent(extent.expected, count, pace), PartOf<Plan>{plan, part, list}, Tally{});
+    const auto mover_of = [&](Part part, const uint32_t* count, Pace pace) {
+      return [&, part, count, pace](const Queue& on) {
+        move(on, Extent(extent.expected, count, pace), PartOf<Plan>{plan, part, list}, Tally{});
+      };
     };
-    run_part(Part::kHbm, &list.counts->in_hbm, Pace::kFull);
-    run_part(trip.reads_may_repeat ? Part::kHostOnce : Part::kHost, &list.counts->in_host,
-             Pace::kOverPcie);
-    if (trip.reads_may_repeat) run_part(Part::kRepeats, &list.counts->in_host, Pace::kFull);
+    const uint32_t* in_host = &list.counts->in_host;
+    queue.side_by_side(
+        mover_of(trip.reads_may_repeat ? Part::kHostOnce : Part::kHost, in_host, Pace::kOverPcie),
+        mover_of(Part::kHbm, &list.counts->in_hbm, Pace::kFull));
+    if (trip.reads_may_repeat) mover_of(Part::kRepeats, in_host, Pace::kFull)(queue);
   }
 
   template <Direction kDirection, class Plan>
   void copy(Extent extent, RowShape shape, const Plan& plan, const Trip& trip = {}) const {
-    const auto move = [&](Extent items, const auto& part, Tally tally) {
-      copy_rows<kDirection>(queue, items, shape, part, tally);
+    const auto move = [&](const Queue& on, Extent items, const auto& part, Tally tally) {
+      copy_rows<kDirection>(on, items, shape, part, tally);
     };
     run(extent, plan, move, trip);
   }
 
   template <class Plan>
   void transfer(Extent extent, RowShape shape, const Plan& plan, const Trip& trip = {}) const {
-    const auto move = [&](Extent items, const auto& part, Tally /*tally*/) {
-      transfer_rows(queue, items, shape, part);
+    const auto move = [&](const Queue& on, Extent items, const auto& part, Tally /*tally*/) {
+      transfer_rows(on, items, shape, part);
     };
     run(extent, plan, move, trip);
   }
 
   template <class Plan, class Task>
   void work_on(Extent extent, uint32_t pieces, const Plan& plan, const Task& task) const {
-    run(extent, plan, [&](Extent items, const auto& part, Tally /*tally*/) {
-      queue.work_on_rows(items, pieces, part, task);
+    run(extent, plan, [&](const Queue& on, Extent items, const auto& part, Tally /*tally*/) {
+      on.work_on_rows(items, pieces, part, task);
     });
   }
 

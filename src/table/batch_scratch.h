@@ -29,6 +29,7 @@ struct ScratchNeeds {
 /// Numbers that one pass of a call leaves for another, or for the host.
 struct CallCounts {
   uint64_t new_keys;
+  uint32_t inserted;
   uint32_t handed_back;
   uint32_t selected;
 };

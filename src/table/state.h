@@ -37,10 +37,17 @@ struct State {
 
   Baseline baseline;
 
+  /// Whether the running call has named a key that is not in the table.
+  alignas(128) uint32_t missed;
+
   alignas(128) Counters counters;  // Atomics hit these, so they keep off the lines above.
   Reading reading;
   Tiers tiers;
 };
+
+EMBERKV_SHARED inline void note_miss(State& state) {
+  if (peek(&state.missed) == 0) poke(&state.missed, 1);
+}
 
 /// The pool already lists the row under its key, and does not change during the pass.
 EMBERKV_SHARED inline void link_row(const Index& index, const Pool& pool, Key key, RowNumber row) {

@@ -18,7 +18,10 @@ struct UseResident : Write {
   EMBERKV_SHARED CopyJob operator()(size_t position) const {
     const bool wants_row = inserts && (accumulate == nullptr || !accumulate[position]);
     RowNumber row = kNoRow;
-    if (!look_up(position, wants_row ? Outcome::kInserted : Outcome::kAbsent, row)) return {};
+    if (!look_up(position, wants_row ? Outcome::kInserted : Outcome::kAbsent, row)) {
+      if (groups.leader(position) == position) note_miss(*state);
+      return {};
+    }
     std::byte* in_table = state->rows.address(row);
     const size_t offset = position * state->rows.row_bytes;
     state->pool.record_use(row, batch.uses, position);
@@ -68,11 +71,16 @@ template <class Team, class Also>
 EMBERKV_SHARED void settle(Team& team, State& state, const Arrivals& batch,
                            const AdmissionScratch& scratch, const Exits& exits, const Also& also) {
   Pool& pool = state.pool;
-  const Verdict verdict = Admission<Team, Exits>(team, pool, batch, scratch, exits).run();
+  // If every key was there, the team need never meet. kLfu cannot skip that, because the last step
+  // changes what tells whether its counts decay.
+  const bool meets = state.missed != 0 || pool.policy == Policy::kLfu;
+  const Verdict verdict =
+      meets ? Admission<Team, Exits>(team, pool, batch, scratch, exits).run() : Verdict{batch.size};
   const bool decays = pool.decay_is_due(batch.size);
   if (decays) team.for_each(pool.capacity, [&](size_t row) { pool.scores[row] /= 2; });
 
   team.finish([&] {
+    if (meets) state.missed = 0;
     pool.size += verdict.inserted - verdict.evicted;
     pool.uses_since_decay = decays ? 0 : pool.uses_since_decay + batch.size;
     if (decays) ++pool.halvings;
@@ -92,6 +100,7 @@ struct Settle : Write {
   template <class Team>
   EMBERKV_SHARED void operator()(Team& team) const {
     settle(team, *state, batch, scratch, exits, [&](const Verdict& verdict) {
+      counts->inserted = verdict.inserted;
       counts->handed_back = verdict.evicted + verdict.refused;
       if (exits.out.count != nullptr) *exits.out.count = counts->handed_back;
     });
@@ -108,27 +117,29 @@ struct HandBack : Exits {
   }
 };
 
+/// Its items are the new keys or, without their list, all positions: it then assigns to hits too.
 struct LinkNewKey : Write {
-  EMBERKV_SHARED CopyJob operator()(size_t position) const {
-    const bool is_new = batch.outcomes[position] == Outcome::kInserted;
-    const bool is_late_hit = assigns_hits && batch.outcomes[position] == Outcome::kFound;
-    if (!is_new && !is_late_hit) return {};
+  EMBERKV_SHARED CopyJob operator()(size_t i) const {
+    const size_t position = newcomers != nullptr ? newcomers[i] : i;
+    const Outcome outcome = batch.outcomes[position];
+    if (outcome != Outcome::kInserted && outcome != Outcome::kFound) return {};
     const RowNumber row = batch.rows[position];
     const CopyJob job{state->rows.address(row),
                       in != nullptr ? in + position * state->rows.row_bytes : nullptr};
-    if (is_new) link_row(state->index, state->pool, batch.keys[position], row);
+    if (outcome == Outcome::kInserted) link_row(state->index, state->pool, batch.keys[position], row);
     return job;
   }
 
   const std::byte* in;
-  bool assigns_hits;
+  const uint32_t* newcomers;
 };
 
 struct ClearState : Write {
-  EMBERKV_SHARED CopyJob operator()(size_t position) const {
-    if (batch.outcomes[position] != Outcome::kInserted) return {};
-    return {state->rows.address(batch.rows[position]) + state->rows.state_offset, nullptr};
+  EMBERKV_SHARED CopyJob operator()(size_t j) const {
+    return {state->rows.address(batch.rows[newcomers[j]]) + state->rows.state_offset, nullptr};
   }
+
+  const uint32_t* newcomers;
 };
 
 /// What the host knows of a table.
@@ -166,9 +177,10 @@ void use_batch(const HostOrder<Queue>& order, const Write& write, const Geometry
                        sum_row_bytes(table.element_type, table.dim));
     add_deltas(order, PlanRun{write}, deltas, tree, table.element_type);
   } else if (call.on_hit == OnHit::kCallHook) {
-    order.run(write.groups.runs(n), PlanRun{write}, [&](Extent runs, const auto& part, Tally) {
-      (*request.scatter)(queue.launch(), ScatterTargets{runs, part});
-    });
+    const auto call_hook = [&](const Queue& on, Extent runs, const auto& part, Tally /*tally*/) {
+      (*request.scatter)(on.launch(), ScatterTargets{runs, part});
+    };
+    order.run(write.groups.runs(n), PlanRun{write}, call_hook);
   }
 
   const Exits exits{write.state, request.batch.keys, in, request.evicted, scratch.exit_rows};
@@ -179,13 +191,16 @@ void use_batch(const HostOrder<Queue>& order, const Write& write, const Geometry
         Extent(n, &scratch.counts->handed_back),
         RowShape(table.layout.row_bytes, in, request.evicted.rows), HandBack{exits});
   }
-  if (call.inserts())
-    order.template copy<Direction::kIntoTable>(n, shape, LinkNewKey{write, in, assigns_late});
+  const Extent new_keys(n, &scratch.counts->inserted);
+  const uint32_t* newcomers = scratch.admission.newcomers;
+  if (call.inserts()) {
+    order.template copy<Direction::kIntoTable>(
+        assigns_late ? Extent(n) : new_keys, shape,
+        LinkNewKey{write, in, assigns_late ? nullptr : newcomers});
+  }
   if (call.inserts() && table.layout.state_bytes > 0) {
-    const uint32_t pieces = (table.layout.stride - table.layout.state_offset) / sizeof(Bytes16);
-    order.run(n, ClearState{write}, [&](Extent items, const auto& part, Tally /*tally*/) {
-      queue.move_rows(items, pieces, part, Copy<Bytes16, Direction::kIntoTable>{});
-    });
+    const RowShape tail(table.layout.stride - table.layout.state_offset, nullptr);
+    order.template copy<Direction::kIntoTable>(new_keys, tail, ClearState{write, newcomers});
   }
   if (order.sorts()) {
     run_team(queue, n, Rebalance{{write.state}, write.batch, scratch.rebalance});

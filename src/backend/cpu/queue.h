@@ -28,6 +28,12 @@ class CpuQueue : public CpuPasses {
     for (size_t job = 0; job < jobs; ++job) program(team, job);
   }
 
+  template <class Slight, class Heavy>
+  void side_by_side(const Slight& slight, const Heavy& heavy) const {
+    slight(*this);
+    heavy(*this);
+  }
+
   static void wait() {}
 
   static void copy_and_wait(void* to, const void* from, size_t bytes) {

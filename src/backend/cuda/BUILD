@@ -35,9 +35,15 @@ cc_library(
 )
 
 cc_library(
-    name = "stream_order",
-    srcs = ["stream_order.cc"],
-    hdrs = ["stream_order.h"],
+    name = "streams",
+    srcs = [
+        "side_stream.cc",
+        "stream_order.cc",
+    ],
+    hdrs = [
+        "side_stream.h",
+        "stream_order.h",
+    ],
     copts = COPTS,
     deps = [
         ":runtime",
@@ -58,7 +64,7 @@ cuda_library(
     ],
     deps = [
         ":passes",
-        ":stream_order",
+        ":streams",
         "//src/memory:thrust_allocator",
     ],
 )

@@ -36,21 +36,13 @@ CudaBackend::Scope::Scope(const CudaBackend& backend, const char* name) : gpu_(b
 CudaBackend::Scope::~Scope() { nvtxRangePop(); }
 
 CudaBackend::Turn::Turn(CudaBackend& backend, Stream stream, Access access)
-    : queue_(stream, backend.team_), stream_(stream), access_(access) {
-  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-  check_cuda(cudaStreamIsCapturing(stream, &capture), "examining the stream");
-  capturing_ = capture != cudaStreamCaptureStatusNone;
-  if (capturing_) return;
+    : queue_(stream, backend.team_, access == Access::kWrite ? &backend.side_ : nullptr),
+      stream_(stream),
+      access_(access),
+      capture_id_(capture_id_of(stream)) {
+  if (capturing()) return;
   id_ = backend.order_.enter(stream, access);
   order_ = &backend.order_;
-}
-
-uint64_t CudaBackend::Turn::capture_id() const {
-  if (!capturing()) return 0;
-  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-  unsigned long long id = 0;
-  check_cuda(cudaStreamGetCaptureInfo(stream_, &capture, &id), "examining the stream");
-  return id + 1;
 }
 
 void CudaBackend::Turn::leave() noexcept {

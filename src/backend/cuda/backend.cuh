@@ -36,16 +36,14 @@ class CudaBackend {
 
     const Queue& queue() const { return queue_; }
     Stream stream() const { return stream_; }
-    bool capturing() const { return capturing_; }
-
-    /// Differs from one capture to the next, and is 0 outside any.
-    uint64_t capture_id() const;
+    bool capturing() const { return capture_id_ != 0; }
+    uint64_t capture_id() const { return capture_id_; }
 
    private:
     Queue queue_;
     Stream stream_;
     Access access_;
-    bool capturing_ = false;
+    uint64_t capture_id_;
     StreamOrder* order_ = nullptr;
     StreamOrder::StreamId id_ = 0;
   };
@@ -100,6 +98,7 @@ class CudaBackend {
   size_t multiprocessors_ = 0;
   TeamResources team_;
   OwnedStream own_stream_;
+  SideStream side_;  // For calls with a turn to write.
   StreamOrder order_;
 };
 

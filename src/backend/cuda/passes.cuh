@@ -18,6 +18,9 @@ inline constexpr uint32_t kBlockWarps = kBlockThreads / kWarpSize;
 inline constexpr size_t kPcieBlocks = 64;
 inline constexpr size_t kAsideBlocks = 24;
 
+/// Starting more would cost a light pass, or one that may be empty, more than its work.
+inline constexpr size_t kEnoughBlocks = 4096;
+
 // Grids are sized for Extent::expected, and stride in case there are more items.
 //
 // Asking for few blocks on a multiprocessor frees the compiler from aiming at 32 registers, which
@@ -163,8 +166,6 @@ class CudaPasses {
 
   template <class Body>
   void for_each(Extent extent, const Body& body) const {
-    constexpr size_t kEnoughBlocks =
-        4096;  // Starting more would cost a light pass more than its work.
     enqueue(for_each_kernel<Body>, lesser(divide_up(extent.expected, kBlockThreads), kEnoughBlocks),
             extent, body);
   }
@@ -212,6 +213,7 @@ class CudaPasses {
       warp_items /= 2;
     }
     size_t blocks = divide_up(extent.expected, size_t{warp_items} * kBlockWarps);
+    if (extent.actual != nullptr) blocks = lesser(blocks, kEnoughBlocks);
     if (!full) blocks = lesser(blocks, extent.pace == Pace::kAside ? kAsideBlocks : kPcieBlocks);
     enqueue(move_rows_kernel<Plan, RunJobs>, blocks, extent, warp_items, plan, run_jobs, tally);
   }

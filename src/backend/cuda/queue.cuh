@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "src/backend/cuda/passes.cuh"
+#include "src/backend/cuda/side_stream.h"
 #include "src/backend/cuda/team.cuh"
 
 namespace emberkv::detail {
@@ -16,7 +17,8 @@ struct TeamResources {
 
 class CudaQueue : public CudaPasses {
  public:
-  CudaQueue(Stream stream, TeamResources team) : CudaPasses(stream), team_(team) {}
+  CudaQueue(Stream stream, TeamResources team, SideStream* side = nullptr)
+      : CudaPasses(stream), team_(team), side_(side) {}
 
   /// Enough for a sort, scan or select of up to n items.
   static size_t temporary_bytes(size_t n);
@@ -44,6 +46,21 @@ class CudaQueue : public CudaPasses {
                "launching a cooperative kernel");
   }
 
+  template <class Slight, class Heavy>
+  void side_by_side(const Slight& slight, const Heavy& heavy) const {
+    struct Branch {
+      ~Branch() {
+        if (stream != from.stream_) from.side_->join(from.stream_, stream);
+      }
+
+      const CudaQueue& from;
+      Stream stream;
+    };
+    const Branch branch{*this, side_ != nullptr ? side_->fork(stream_) : stream_};
+    slight(CudaQueue(branch.stream, {}));
+    heavy(CudaQueue(stream_, team_));
+  }
+
   void wait() const { check_cuda(cudaStreamSynchronize(stream_), "waiting for the stream"); }
 
   void copy_and_wait(void* to, const void* from, size_t bytes) const {
@@ -54,6 +71,7 @@ class CudaQueue : public CudaPasses {
 
  private:
   TeamResources team_;
+  SideStream* side_;
 };
 
 }  // namespace emberkv::detail

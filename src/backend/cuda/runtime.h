@@ -3,6 +3,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include <climits>
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -35,10 +37,22 @@ inline OwnedEvent make_event(unsigned flags = cudaEventDisableTiming) {
   return OwnedEvent(event);
 }
 
-inline OwnedStream make_stream() {
+enum class Priority { kDefault, kHighest };
+
+inline OwnedStream make_stream(Priority priority = Priority::kDefault) {
+  const int number = priority == Priority::kHighest ? INT_MIN : 0;  // CUDA clamps it to its range.
   cudaStream_t stream = nullptr;
-  check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  check_cuda(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, number),
+             "creating a stream");
   return OwnedStream(stream);
+}
+
+/// Differs from one capture to the next, and is 0 outside any.
+inline std::uint64_t capture_id_of(cudaStream_t stream) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  unsigned long long id = 0;
+  check_cuda(cudaStreamGetCaptureInfo(stream, &capture, &id), "examining the stream");
+  return capture != cudaStreamCaptureStatusNone ? id + 1 : 0;
 }
 
 /// Makes a GPU current while it lives.

@@ -111,7 +111,7 @@ class CudaTeam {
 
   template <class Body>
   __device__ void finish(const Body& body) {
-    barrier();
+    begin_pass();
     if (block_ == 0 && threadIdx.x == 0) body();
   }
 
