@@ -35,8 +35,8 @@ struct PlanKnownRow {
 struct ReadOneBucket {
   __device__ void operator()(size_t i) const {
     const detail::Index& index = state->index;
-    const auto bucket =
-        detail::peek_line(&index.buckets[detail::scale_hash(keys[i], index.bucket_count)]);
+    const auto* line = &index.buckets[detail::scale_hash(keys[i], index.bucket_count)];
+    const auto bucket = detail::peek_line<detail::Intent::kRead>(line);
     Key all = bucket.overflows;
     for (int slot = 0; slot < detail::kSlots; ++slot) all ^= bucket.keys[slot] + bucket.tags[slot];
     out[i] = all == 0;

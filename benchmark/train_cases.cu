@@ -23,6 +23,7 @@ struct Workload {
   bool fresh;  // Whether a tenth of the distinct ids are new.
   size_t hbm_percent = 100;
   bool prefetches = false;
+  ElementType element_type = ElementType::kFloat32;
 };
 
 // clang-format off
@@ -154,6 +155,7 @@ class TrainBench : GpuTimer {
     EmbeddingTable table{{w_.capacity, 0, w_.dim}};
     table.options.hbm_budget = w_.capacity * w_.hbm_percent / 100 * w_.dim * sizeof(float);
     if (w_.hbm_percent == 100) table.options.hbm_budget = kUnlimited;
+    table.element_type = w_.element_type;
     table.optimizer = Sgd{kRate};
     if (w_.adam) table.optimizer.emplace<Adam>().lr = kRate;
     return std::vector(w_.tables, table);
@@ -207,6 +209,10 @@ class TrainBench : GpuTimer {
     const std::vector<float> after = rows_now(table);
     std::unordered_map<Key, float> counts;
     for (const Key id : ids) ++counts[id];
+    if (w_.element_type != ElementType::kFloat32) {  // Rounding at random may leave a row as it was.
+      const bool fell = std::equal(after.begin(), after.end(), before.begin(), std::less_equal());
+      return require(fell && after != before, "the rows to be lowered");
+    }
     bool right = true;
     for (size_t i = 0; i < w_.ids; ++i) {
       right &= w_.adam ? after[i] < before[i] : after[i] == before[i] - kRate * counts[ids[i]];
@@ -230,19 +236,30 @@ class TrainBench : GpuTimer {
   uint64_t seed_ = 0;
 };
 
+void add_step_case(const std::string& name, const Workload& workload, const Settings& settings) {
+  add_case(name, [=](benchmark::State& state) {
+    TrainBench bench(workload);
+    const double seconds = median_of(settings.samples, [&] { return bench.sample(); });
+    state.counters["distinct_ids"] = bench.distinct_ids();
+    report_rates(state, workload.tables * workload.ids,
+                 sizeof(Key) + 2 * workload.dim * sizeof(float));
+    return seconds;
+  });
+}
+
 }  // namespace
 
 void add_train_cases(const Settings& settings) {
-  for (const Workload& workload : kWorkloads) {
-    add_case(workload.name, [=](benchmark::State& state) {
-      TrainBench bench(workload);
-      const double seconds = median_of(settings.samples, [&] { return bench.sample(); });
-      state.counters["distinct_ids"] = bench.distinct_ids();
-      report_rates(state, workload.tables * workload.ids,
-                   sizeof(Key) + 2 * workload.dim * sizeof(float));
-      return seconds;
-    });
+  for (const Workload& workload : kWorkloads) add_step_case(workload.name, workload, settings);
+  for (const size_t dim : {7, 8, 32, 33, 100}) {
+    Workload workload = kWorkloads[0];
+    workload.dim = dim;
+    add_step_case("shape_train/bits:32/dim:" + std::to_string(dim), workload, settings);
   }
+  Workload narrow = kWorkloads[0];
+  narrow.element_type = ElementType::kBFloat16;
+  add_step_case("shape_train/bits:16/dim:128", narrow, settings);
+
   for (const size_t percent : {100, 25, 10}) {
     for (const bool prefetches : {false, true}) {
       Workload workload = kWorkloads[0];

@@ -141,14 +141,22 @@ __device__ inline void load_both_halves(const uint4* own, uint4 (&words)[4]) {
 }
 #endif
 
-/// Peeks at a whole cache line.
-template <class Line>
+/// A GPU's lanes read a line faster in pairs, but then write to it more slowly.
+enum class Intent { kRead, kWrite };
+
+/// Peeks at a whole cache line, which a GPU fetches with four loads, all in flight at once.
+template <Intent kIntent, class Line>
 EMBERKV_SHARED Line peek_line(const Line* line) {
   static_assert(sizeof(Line) == 64 && alignof(Line) == 64);
 #ifdef __CUDA_ARCH__
   const auto* own = reinterpret_cast<const uint4*>(line);
   uint4 words[4];
-  load_both_halves(own, words);
+  if constexpr (kIntent == Intent::kRead) {
+    load_both_halves(own, words);
+  } else {
+    words[0] = own[0];
+    words[2] = own[2];
+  }
   words[1] = own[1];
   words[3] = own[3];
 #else

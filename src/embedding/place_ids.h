@@ -73,7 +73,7 @@ struct UseResidentId : Upsert {
     const uint32_t leader = record.runs.leaders[run.begin];
     const RowNumber row = rows[leader];
     State& state = state_at(leader);
-    groups.occurrences[leader] = run.end - run.begin;
+    if (run.end - run.begin > 1) groups.occurrences[leader] = run.end - run.begin;
     outcomes[leader] = row != kNoRow ? Outcome::kFound : Outcome::kInserted;
     if (row == kNoRow) return note_miss(state);
     state.pool.record_use(row, arrivals(0, size).uses, leader);

@@ -79,7 +79,7 @@ struct Index {
   /// Returns kNoRow if the key is absent.
   EMBERKV_SHARED RowNumber find(Key key) const {
     for (Path path = path_of(key); !path.ended(); path.advance()) {
-      const Bucket bucket = peek_line(&buckets[path.bucket()]);
+      const Bucket bucket = peek_line<Intent::kRead>(&buckets[path.bucket()]);
       uint32_t tag = 0;
       EMBERKV_UNROLL(5)
       for (int slot = 0; slot < kSlots; ++slot) {
@@ -101,7 +101,7 @@ struct Index {
     constexpr uint32_t kFar = 32;
     for (Path path = path_of(key); !path.ended(); path.advance()) {
       Bucket& bucket = buckets[path.bucket()];
-      const Bucket seen = peek_line(&bucket);
+      const Bucket seen = peek_line<Intent::kWrite>(&bucket);
       for (uint32_t free = seen.slots_with(kNoRow); free != 0; free &= free - 1) {
         const int slot = lowest_bit(free);
         if (atomic_compare_swap(&bucket.tags[slot], 0, ~row) != 0) continue;
@@ -118,7 +118,7 @@ struct Index {
   EMBERKV_SHARED void unlink(Key key, RowNumber row) const {
     for (Path path = path_of(key); !path.ended(); path.advance()) {
       Bucket& bucket = buckets[path.bucket()];
-      const Bucket seen = peek_line(&bucket);
+      const Bucket seen = peek_line<Intent::kWrite>(&bucket);
       if (const uint32_t slots = seen.slots_with(row); slots != 0) {
         poke(&bucket.tags[lowest_bit(slots)], 0);
         return change_overflows(key, path.steps(), 0U - 1);

@@ -51,8 +51,15 @@ class NativeTable {
     options.device = setup.device;
     options.gpu = std::max(setup.options.device_id, -1);
     options.allocator = setup.allocator;
-    options.hbm_budget = setup.options.max_hbm_for_vectors;
+    options.hbm_budget = budget_for(setup, options.max_capacity);
     return options;
+  }
+
+  /// Callers count no padding when they choose a budget that is to hold all their rows.
+  static size_t budget_for(const MerlinSetup& setup, size_t capacity) {
+    const RowLayout layout(setup.options.dim * setup.element.bytes, 0);
+    if (layout.row_bytes == 0) return 0;  // The native table says what is wrong.
+    return std::min(setup.options.max_hbm_for_vectors / layout.row_bytes, capacity) * layout.stride;
   }
 
   std::unique_ptr<TableCore> core_;

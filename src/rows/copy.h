@@ -25,26 +25,35 @@ struct Copy {
   static constexpr bool kInto = kDirection == Direction::kIntoTable;
 
   EMBERKV_SHARED Piece load(const Job& job, uint32_t piece) const {
-    if (kInto && job.from == nullptr) return {};
+    if (kInto && (job.from == nullptr || piece >= given_pieces)) return {};
     return load_piece<Piece, (kInto ? Reuse::kNever : Reuse::kLikely)>(job.from, piece);
   }
 
   EMBERKV_SHARED void store(const Job& job, uint32_t piece, const Piece& bytes) const {
     store_piece<(kInto ? Reuse::kLikely : Reuse::kNever)>(job.to, piece, bytes);
   }
+
+  uint32_t given_pieces;
 };
 
 /// The size of a row, and a power of two that divides the address of every row in a pass.
 struct RowShape {
   /// The table's own rows are aligned as well as their size permits.
   RowShape(size_t bytes, const void* buffer, const void* second_buffer = nullptr)
-      : bytes(static_cast<uint32_t>(bytes)) {
+      : bytes(static_cast<uint32_t>(bytes)), padded_bytes(this->bytes) {
     const uintptr_t bits = bytes | reinterpret_cast<uintptr_t>(buffer) |
                            reinterpret_cast<uintptr_t>(second_buffer) | sizeof(Bytes16);
     alignment = 1U << lowest_bit(static_cast<uint32_t>(bits));
   }
 
+  RowShape padded_to(uint32_t total) const {
+    RowShape shape = *this;
+    shape.padded_bytes = total;
+    return shape;
+  }
+
   uint32_t bytes;
+  uint32_t padded_bytes;  // A copy into the table goes on to here, with zeros.
   uint32_t alignment;
 };
 
@@ -70,8 +79,9 @@ template <Direction kDirection, class Queue, class Plan>
 void copy_rows(const Queue& queue, Extent extent, RowShape shape, const Plan& plan,
                Tally tally = {}) {
   with_word(shape, [&](auto word) {
-    queue.move_rows(extent, shape.bytes / sizeof(word), plan, Copy<decltype(word), kDirection>{},
-                    tally);
+    using Word = decltype(word);
+    const Copy<Word, kDirection> copy{static_cast<uint32_t>(shape.bytes / sizeof(Word))};
+    queue.move_rows(extent, shape.padded_bytes / sizeof(Word), plan, copy, tally);
   });
 }
 

@@ -30,8 +30,16 @@ struct RowLayout {
       : row_bytes(static_cast<uint32_t>(row)),
         state_bytes(static_cast<uint32_t>(state)),
         state_offset(static_cast<uint32_t>(divide_up(row, 16) * 16)),
-        stride(state == 0 ? row_bytes
-                          : static_cast<uint32_t>(divide_up(state_offset + state, 32) * 32)) {}
+        stride(in_sectors(state == 0 ? row : state_offset + state)) {
+    if (state == 0 && stride > row + row / 2) stride = row_bytes;
+  }
+
+  /// A GPU must read a 32-byte *sector* before it can write part of it, which can double the cost
+  /// of assigning a row. So rows are padded, unless that would waste too much.
+  static uint32_t in_sectors(size_t bytes) { return static_cast<uint32_t>(divide_up(bytes, 32) * 32); }
+
+  /// What an assignment writes: the row, and any padding that does not lead up to state.
+  uint32_t assigned_bytes() const { return state_bytes == 0 ? stride : row_bytes; }
 
   uint32_t row_bytes;
   uint32_t state_bytes;

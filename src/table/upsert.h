@@ -159,12 +159,13 @@ void use_batch(const HostOrder<Queue>& order, const Write& write, const Geometry
   const auto* in = static_cast<const std::byte*>(request.rows_in);
   auto* out = static_cast<std::byte*>(request.rows_out);
   const RowShape shape(table.layout.row_bytes, in, out);
+  const RowShape assigned = shape.padded_to(table.layout.assigned_bytes());
 
   const UseResident use{write, call.on_hit, call.inserts(), request.accumulate, in, out};
   // With two tiers each pass that moves rows costs a sort, so hits wait to go with the new keys.
   const bool assigns_late = order.sorts() && call.on_hit == OnHit::kAssign && call.inserts();
   if (call.on_hit == OnHit::kAssign && !assigns_late) {
-    order.template copy<Direction::kIntoTable>(n, shape, use);
+    order.template copy<Direction::kIntoTable>(n, assigned, use);
   } else if (call.on_hit == OnHit::kCopyOut) {
     order.template copy<Direction::kOutOfTable>(n, shape, use);
   } else {
@@ -195,7 +196,7 @@ void use_batch(const HostOrder<Queue>& order, const Write& write, const Geometry
   const uint32_t* newcomers = scratch.admission.newcomers;
   if (call.inserts()) {
     order.template copy<Direction::kIntoTable>(
-        assigns_late ? Extent(n) : new_keys, shape,
+        assigns_late ? Extent(n) : new_keys, assigned,
         LinkNewKey{write, in, assigns_late ? nullptr : newcomers});
   }
   if (call.inserts() && table.layout.state_bytes > 0) {

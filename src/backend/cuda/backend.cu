@@ -36,10 +36,11 @@ CudaBackend::Scope::Scope(const CudaBackend& backend, const char* name) : gpu_(b
 CudaBackend::Scope::~Scope() { nvtxRangePop(); }
 
 CudaBackend::Turn::Turn(CudaBackend& backend, Stream stream, Access access)
-    : queue_(stream, backend.team_, access == Access::kWrite ? &backend.side_ : nullptr),
-      stream_(stream),
+    : stream_(stream),
       access_(access),
-      capture_id_(capture_id_of(stream)) {
+      capture_id_(capture_id_of(stream)),
+      queue_(stream, backend.team_, capturing() ? Start::kInTurn : backend.start_,
+             access == Access::kWrite ? &backend.side_ : nullptr) {
   if (capturing()) return;
   id_ = backend.order_.enter(stream, access);
   order_ = &backend.order_;

@@ -40,10 +40,10 @@ class CudaBackend {
     uint64_t capture_id() const { return capture_id_; }
 
    private:
-    Queue queue_;
     Stream stream_;
     Access access_;
     uint64_t capture_id_;
+    Queue queue_;
     StreamOrder* order_ = nullptr;
     StreamOrder::StreamId id_ = 0;
   };
@@ -96,6 +96,7 @@ class CudaBackend {
  private:
   int gpu_;
   size_t multiprocessors_ = 0;
+  Start start_ = Queue::earliest_start();
   TeamResources team_;
   OwnedStream own_stream_;
   SideStream side_;  // For calls with a turn to write.

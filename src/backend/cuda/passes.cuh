@@ -15,11 +15,21 @@ inline constexpr uint32_t kBlockWarps = kBlockThreads / kWarpSize;
 
 /// The most blocks of a pass at Pace::kOverPcie and at Pace::kAside. A block has 8 KiB in flight,
 /// and 128 KiB fill PCIe 5. Many more would only scatter the addresses.
-inline constexpr size_t kPcieBlocks = 64;
+inline constexpr size_t kPcieBlocks = 32;
 inline constexpr size_t kAsideBlocks = 24;
 
 /// Starting more would cost a light pass, or one that may be empty, more than its work.
 inline constexpr size_t kEnoughBlocks = 4096;
+
+/// From compute capability 9.0, a kernel can start while the one before it is still ending, which
+/// saves a microsecond. It must then call await_earlier_kernel() before it touches memory.
+enum class Start : uint8_t { kInTurn, kEarly };
+
+__device__ inline void await_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+#endif
+}
 
 // Grids are sized for Extent::expected, and stride in case there are more items.
 //
@@ -28,6 +38,7 @@ inline constexpr size_t kEnoughBlocks = 4096;
 
 template <class Body>
 __global__ void __launch_bounds__(kBlockThreads, 1) for_each_kernel(Extent extent, Body body) {
+  await_earlier_kernel();
   const size_t n = extent.get();
   const size_t stride = size_t{gridDim.x} * kBlockThreads;
   for (size_t i = size_t{blockIdx.x} * kBlockThreads + threadIdx.x; i < n; i += stride) body(i);
@@ -43,6 +54,7 @@ __device__ inline void tally_block(Tally tally, bool passed, size_t items) {
 template <class Test>
 __global__ void __launch_bounds__(kBlockThreads, 1)
     count_kernel(Extent extent, Test test, Tally tally) {
+  await_earlier_kernel();
   const size_t n = extent.get();
   const size_t stride = size_t{gridDim.x} * kBlockThreads;
   for (size_t first = size_t{blockIdx.x} * kBlockThreads; first < n; first += stride) {
@@ -140,6 +152,7 @@ __global__ void __launch_bounds__(kBlockThreads, 8)
   __shared__ typename RunJobs::Job jobs[kBlockWarps][kWarpSize];
   const uint32_t warp = threadIdx.x / kWarpSize;
   const uint32_t lane = threadIdx.x % kWarpSize;
+  await_earlier_kernel();
   const size_t n = extent.get();
   const size_t block_items = size_t{warp_items} * kBlockWarps;
 
@@ -160,7 +173,7 @@ __global__ void __launch_bounds__(kBlockThreads, 8)
 
 class CudaPasses {
  public:
-  explicit CudaPasses(Stream stream) : stream_(stream) {}
+  explicit CudaPasses(Stream stream, Start start = Start::kInTurn) : stream_(stream), start_(start) {}
 
   Launch launch() const { return {Device::kGpu, stream_, nullptr}; }
 
@@ -193,12 +206,17 @@ class CudaPasses {
   void enqueue(void (*kernel)(Arguments...), size_t blocks, Arguments... arguments) const {
     if (blocks == 0) return;
     void* pointers[] = {static_cast<void*>(&arguments)...};
-    check_cuda(cudaLaunchKernel(kernel, static_cast<unsigned>(blocks), kBlockThreads, pointers, 0,
-                                stream_),
+    cudaLaunchAttribute early{};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{static_cast<unsigned>(blocks), kBlockThreads, 0, stream_, &early,
+                                    start_ == Start::kEarly ? 1U : 0U};
+    check_cuda(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), pointers),
                "launching a kernel");
   }
 
   Stream stream_;
+  Start start_;
 
  private:
   template <class Plan, class RunJobs>

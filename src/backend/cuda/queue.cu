@@ -27,6 +27,7 @@ __global__ void __launch_bounds__(kBlockThreads)
                 uint32_t* sorted_positions) {
   const uint32_t i = blockIdx.x * kBlockWarps + threadIdx.x / kWarpSize;
   const uint32_t lane = threadIdx.x % kWarpSize;
+  await_earlier_kernel();
   if (i >= n) return;
   const K key = keys[i];
   uint32_t place = 0;
@@ -104,6 +105,12 @@ size_t sort_bytes(size_t n) {
 }
 
 }  // namespace
+
+Start CudaQueue::earliest_start() {
+  cudaFuncAttributes compiled{};
+  check_cuda(cudaFuncGetAttributes(&compiled, rank_kernel<uint32_t>), "loading a kernel");
+  return compiled.ptxVersion >= 90 ? Start::kEarly : Start::kInTurn;
+}
 
 size_t CudaQueue::temporary_bytes(size_t n) {
   return std::max({sort_bytes<uint32_t>(n), sort_bytes<uint64_t>(n),

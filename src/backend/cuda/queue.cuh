@@ -17,8 +17,12 @@ struct TeamResources {
 
 class CudaQueue : public CudaPasses {
  public:
-  CudaQueue(Stream stream, TeamResources team, SideStream* side = nullptr)
-      : CudaPasses(stream), team_(team), side_(side) {}
+  CudaQueue(Stream stream, TeamResources team, Start start = Start::kInTurn,
+            SideStream* side = nullptr)
+      : CudaPasses(stream, start), team_(team), side_(side) {}
+
+  /// What the library's kernels allow, as they were compiled for the current GPU.
+  static Start earliest_start();
 
   /// Enough for a sort, scan or select of up to n items.
   static size_t temporary_bytes(size_t n);
@@ -57,8 +61,8 @@ class CudaQueue : public CudaPasses {
       Stream stream;
     };
     const Branch branch{*this, side_ != nullptr ? side_->fork(stream_) : stream_};
-    slight(CudaQueue(branch.stream, {}));
-    heavy(CudaQueue(stream_, team_));
+    slight(CudaQueue(branch.stream, {}, start_));
+    heavy(CudaQueue(stream_, team_, start_));
   }
 
   void wait() const { check_cuda(cudaStreamSynchronize(stream_), "waiting for the stream"); }
