@@ -149,6 +149,14 @@ TEST_P(Tiers, SurviveAFalsePromiseOfDistinctKeys) {
   EXPECT_EQ(tiered.in_hbm(sequence(0, 1000)), 0.1);
 }
 
+TEST_P(Tiers, CountARowsPaddingAgainstTheBudget) {
+  for (const auto& [dim, stride] : {std::pair(5, 20), {7, 32}, {9, 36}, {11, 64}, {33, 160}}) {
+    Options padded = options(1000, dim);
+    padded.hbm_budget = 100 * static_cast<std::size_t>(stride);
+    EXPECT_EQ(HashTable<float>(padded).statistics().hbm_tier.capacity, 100U) << dim;
+  }
+}
+
 TEST_P(Tiers, StateTheSizeOfAnAllocationThatFails) {
   const auto allocator = std::make_shared<CountingAllocator>();
   allocator->largest_allowed = 300'000;

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <thread>
 
 #include "tests/embedding/trainer.h"
@@ -20,9 +21,10 @@ struct Loop {
     buffers.write_gradients(random_gradients(random, trainer.tables, features));
   }
 
-  void enqueue() {
+  void enqueue() { enqueue(trainer.stream.get()); }
+
+  void enqueue(Stream stream) {
     Embeddings& embeddings = trainer.embeddings;
-    Stream stream = trainer.stream.get();
     for (int i = 0; i < 2; ++i) {
       embeddings.forward(buffers.features, buffers.outputs, buffers.tape(), stream);
       embeddings.backward(buffers.features, buffers.gradients, buffers.tape(), stream);
@@ -275,6 +277,26 @@ TEST_F(StepOnGpu, ReplaysAsItRunsAndFollowsTheRate) {
       EXPECT_EQ(replayed_loop.buffers.read_outputs(), direct_loop.buffers.read_outputs());
     }
   }
+}
+
+TEST_F(StepOnGpu, RunsAndIsCapturedWhileAnotherCaptureIsOpen) {
+  Trainer direct(two_tables(options(1000)));
+  Trainer mixed(direct.tables);
+  Loop direct_loop(direct, false);
+  Loop loop(mixed, false);
+  const TestStream other(Device::kGpu);
+  loop.enqueue();
+  std::optional<Graph> inner;
+  const Graph outer(mixed.stream, [&] {
+    loop.enqueue();
+    loop.enqueue(other.get());
+    inner.emplace(other, [&] { loop.enqueue(other.get()); });
+  });
+  inner->replay();
+  outer.replay();
+  for (int i = 0; i < 4; ++i) direct_loop.enqueue();
+  direct.stream.wait();
+  EXPECT_EQ(loop.buffers.read_outputs(), direct_loop.buffers.read_outputs());
 }
 
 TEST_F(StepOnGpu, CannotBeCapturedApartFromItsBackward) {

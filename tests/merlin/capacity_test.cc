@@ -21,6 +21,23 @@ TEST_P(MerlinCapacity, RoundsToBucketsOrToAPowerOfTwo) {
   EXPECT_EQ(capacity(1, ~std::size_t{0}), 128);
 }
 
+TEST_P(MerlinCapacity, ABudgetThatFitsTheRowsAlsoFitsTheirPadding) {
+  HashTableOptions options = sized(1024);
+  options.dim = 33;
+  options.max_hbm_for_vectors = 1024 * options.dim * sizeof(Row);
+  const LruClient client(device(), options);
+  const LruClient::Arguments all(client, sequence(0, 1024));
+  const auto locate = [&](std::size_t first) {
+    client.table->find_or_insert(all.n - first, all.keys.data() + first,
+                                 all.addresses.data() + first, bools(all.flags), nullptr,
+                                 client.stream.get());
+    client.stream.wait();
+    return all.addresses.read();
+  };
+  const auto addresses = locate(0);
+  for (int round = 0; round < 30; ++round) ASSERT_EQ(locate(1000), addresses) << "a row moved";
+}
+
 TEST_P(MerlinCapacity, DoublesBeforeABatchCouldPassTheLoadFactor) {
   LruClient client(device(), sized(64, 1000));
   for (int round = 0; round < 10; ++round) client.insert(sequence(0, 16));
