@@ -209,7 +209,8 @@ class TrainBench : GpuTimer {
     const std::vector<float> after = rows_now(table);
     std::unordered_map<Key, float> counts;
     for (const Key id : ids) ++counts[id];
-    if (w_.element_type != ElementType::kFloat32) {  // Rounding at random may leave a row as it was.
+    if (w_.element_type !=
+        ElementType::kFloat32) {  // Rounding at random may leave a row as it was.
       const bool fell = std::equal(after.begin(), after.end(), before.begin(), std::less_equal());
       return require(fell && after != before, "the rows to be lowered");
     }

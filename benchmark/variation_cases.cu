@@ -83,9 +83,9 @@ double run(benchmark::State& state, const Settings& settings, const Variation& v
   for (size_t first = 0; first < v.capacity; first += n) filling.push_back(upsert(draw(first)));
   state.counters["us_upsert_new"] = 1e6 * filling[filling.size() / 2];
   state.counters["us_upsert_resident"] = 1e6 * median_of(settings.samples, [&] {
-    ++seed;
-    return upsert(draw(0));
-  });
+                                           ++seed;
+                                           return upsert(draw(0));
+                                         });
   report_rates(state, n, sizeof(Key) + 2 * v.dim * sizeof(Element));
   return median_of(settings.samples, [&] { return find(draw(0)); });
 }

@@ -259,8 +259,7 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     const uint32_t* tables = step.spans.slice_count > 1 ? step.tables : nullptr;
     uint64_t salt = step.fingerprint;
     for (const Slice& slice : lineup_.slices()) salt += tables_[slice.table].options().hash_seed;
-    group_by_leader(queue, {step.record.ids, tables, salt}, scratch.search,
-                    scratch.for_grouping);
+    group_by_leader(queue, {step.record.ids, tables, salt}, scratch.search, scratch.for_grouping);
   }
 
   void gather_outputs(const Turns& turns, const Queue& queue, const StepScratch& scratch) const {

@@ -54,7 +54,7 @@ struct StageRow : Step {
     const std::byte*& address = addresses[position];
     if (address == nullptr || table.sites == nullptr) return {};
     if (!table.in_host_tier(address)) return {};
-    const Transfer job{{staging + position * pitch, address}, table.row_bytes, false};
+    const Transfer job{{staging + position * pitch, address}, table.row_bytes, Way::kOneWay};
     address = job.to;
     return job;
   }

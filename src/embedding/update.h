@@ -46,8 +46,9 @@ struct GradientLeaves {
   using Sum = float;
   using Sums = Vector<float, kWidth>;
 
-  EMBERKV_SHARED static Sums piece_of(const Term& term, uint32_t piece) {
-    auto gradient = load_piece<Sums>(term.row, piece);
+  EMBERKV_SHARED Sums piece_of(const Term& term, uint32_t piece) const {
+    auto gradient = shared ? load_piece<Sums>(term.row, piece)
+                           : load_piece<Sums, Reuse::kNever>(term.row, piece);
     for (float& lane : gradient.lanes) lane *= term.factor;
     return gradient;
   }
@@ -64,6 +65,7 @@ struct GradientLeaves {
   const Learner* learners;
   const uint32_t* live_items;
   uint32_t shape;
+  bool shared = true;  // Whether several Terms may have one row, as the ids of a bag do.
 };
 
 /// Looks each id up again, which is why a gradient cannot land on a row that has changed hands.
@@ -177,7 +179,7 @@ void update_rows(const HostOrder<Queue, TableOfUpdate>& order, const Step& step,
   with_format(like.element_type, stretch.aligned && like.dim % kWide == 0, [&](auto format) {
     using Format = decltype(format);
     const GradientLeaves<Format::kWidth> leaves{step.terms, step.learners, step.live_items,
-                                                stretch.shape};
+                                                stretch.shape, stretch.has_bags};
     const SumTree tree(step.size, step.record.runs.leaders, blocks, like.dim * sizeof(float));
     const UpdateRow<Format> task{
         prepare_sums(order.queue, leaves, tree, longest_run), like.dim / Format::kWidth,

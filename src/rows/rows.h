@@ -36,7 +36,9 @@ struct RowLayout {
 
   /// A GPU must read a 32-byte *sector* before it can write part of it, which can double the cost
   /// of assigning a row. So rows are padded, unless that would waste too much.
-  static uint32_t in_sectors(size_t bytes) { return static_cast<uint32_t>(divide_up(bytes, 32) * 32); }
+  static uint32_t in_sectors(size_t bytes) {
+    return static_cast<uint32_t>(divide_up(bytes, 32) * 32);
+  }
 
   /// What an assignment writes: the row, and any padding that does not lead up to state.
   uint32_t assigned_bytes() const { return state_bytes == 0 ? stride : row_bytes; }

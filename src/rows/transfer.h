@@ -5,9 +5,15 @@
 
 namespace emberkv::detail {
 
+/// With kBothWays, `from` gets the old bytes of `to`. It is wide so that a job has no padding,
+/// which compute-sanitizer would report as read but never written.
+enum class Way : uint32_t { kOneWay, kBothWays };
+
 struct Transfer : CopyJob {
+  EMBERKV_SHARED bool exchanges() const { return way == Way::kBothWays; }
+
   uint32_t bytes;
-  bool exchanges;  // Whether `from` gets the old bytes of `to`.
+  Way way;
 };
 
 template <class Word>
@@ -22,13 +28,13 @@ struct Carry {
   EMBERKV_SHARED Piece load(const Job& job, uint32_t piece) const {
     if (piece * sizeof(Word) >= job.bytes) return {};
     return {load_piece<Word>(job.from, piece),
-            job.exchanges ? load_piece<Word>(job.to, piece) : Word{}};
+            job.exchanges() ? load_piece<Word>(job.to, piece) : Word{}};
   }
 
   EMBERKV_SHARED void store(const Job& job, uint32_t piece, const Piece& words) const {
     if (piece * sizeof(Word) >= job.bytes) return;
     store_piece(job.to, piece, words.coming);
-    if (job.exchanges) store_piece(const_cast<std::byte*>(job.from), piece, words.leaving);
+    if (job.exchanges()) store_piece(const_cast<std::byte*>(job.from), piece, words.leaving);
   }
 };
 

@@ -95,7 +95,7 @@ struct CarryRows : Moves {
     const bool inward = i % 2 == 0;
     std::byte* to = inward ? staged(i / 2) : rows.at_place(spare_of(move));
     const uint32_t from = rows.sites[inward ? move.coming : move.leaving].place;
-    return {{to, rows.at_place(from)}, rows.stride, false};
+    return {{to, rows.at_place(from)}, rows.stride, Way::kOneWay};
   }
 
   EMBERKV_SHARED const Rows& operator()(size_t i, const Transfer& /*job*/) const {
@@ -118,7 +118,7 @@ struct CommitMove : Moves {
     spare_of(move) = seating.site(move.coming).place;
     seating.trade(move.coming, seat, spare);
     const Rows& rows = move.state->rows;
-    return {{rows.at_place(seat), staged(m)}, rows.stride, false};
+    return {{rows.at_place(seat), staged(m)}, rows.stride, Way::kOneWay};
   }
 };
 

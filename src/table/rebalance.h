@@ -87,7 +87,7 @@ struct Rebalance : Seating {
     const uint32_t in_host = site(row).place;
     trade(row, seat, in_host);
     const Rows& rows = state->rows;
-    return {{rows.at_place(seat), rows.at_place(in_host)}, rows.stride, true};
+    return {{rows.at_place(seat), rows.at_place(in_host)}, rows.stride, Way::kBothWays};
   }
 
   Arrivals batch;

@@ -126,7 +126,8 @@ struct LinkNewKey : Write {
     const RowNumber row = batch.rows[position];
     const CopyJob job{state->rows.address(row),
                       in != nullptr ? in + position * state->rows.row_bytes : nullptr};
-    if (outcome == Outcome::kInserted) link_row(state->index, state->pool, batch.keys[position], row);
+    if (outcome == Outcome::kInserted)
+      link_row(state->index, state->pool, batch.keys[position], row);
     return job;
   }
 

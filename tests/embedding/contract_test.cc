@@ -2,7 +2,6 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <thread>
 
 #include "tests/embedding/trainer.h"
@@ -279,24 +278,36 @@ TEST_F(StepOnGpu, ReplaysAsItRunsAndFollowsTheRate) {
   }
 }
 
-TEST_F(StepOnGpu, RunsAndIsCapturedWhileAnotherCaptureIsOpen) {
-  Trainer direct(two_tables(options(1000)));
+/// Runs a step, and captures one during which also(loop, other stream) takes a third.
+void expect_three_steps(const Options& options,
+                        const std::function<void(Loop&, const TestStream&)>& also) {
+  Trainer direct(two_tables(options));
   Trainer mixed(direct.tables);
   Loop direct_loop(direct, false);
   Loop loop(mixed, false);
   const TestStream other(Device::kGpu);
   loop.enqueue();
-  std::optional<Graph> inner;
-  const Graph outer(mixed.stream, [&] {
+  mixed.stream.wait();
+  const Graph graph(mixed.stream, [&] {
     loop.enqueue();
-    loop.enqueue(other.get());
-    inner.emplace(other, [&] { loop.enqueue(other.get()); });
+    also(loop, other);
   });
-  inner->replay();
-  outer.replay();
-  for (int i = 0; i < 4; ++i) direct_loop.enqueue();
+  other.wait();
+  graph.replay();
+  for (int i = 0; i < 3; ++i) direct_loop.enqueue();
   direct.stream.wait();
   EXPECT_EQ(loop.buffers.read_outputs(), direct_loop.buffers.read_outputs());
+}
+
+TEST_F(StepOnGpu, RunsWhileACaptureIsOpen) {
+  expect_three_steps(options(1000),
+                     [](Loop& loop, const TestStream& other) { loop.enqueue(other.get()); });
+}
+
+TEST_F(StepOnGpu, IsCapturedWhileAnotherCaptureIsOpen) {
+  expect_three_steps(options(1000), [](Loop& loop, const TestStream& other) {
+    Graph(other, [&] { loop.enqueue(other.get()); }).replay();
+  });
 }
 
 TEST_F(StepOnGpu, CannotBeCapturedApartFromItsBackward) {

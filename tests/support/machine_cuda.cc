@@ -10,6 +10,7 @@ namespace emberkv::testing {
 
 using detail::check_cuda;
 using detail::defer_error;
+using detail::RelaxedCapture;
 
 TestStream::TestStream(Device device) {
   if (device == Device::kGpu) stream_ = detail::make_stream().release();
@@ -67,20 +68,27 @@ Graph::Graph(const TestStream& stream, const std::function<void()>& enqueue) : s
   try {
     enqueue();
   } catch (...) {
-    check_cuda(cudaStreamEndCapture(stream.get(), &graph), "abandoning a capture");
-    defer_error(cudaGraphDestroy(graph));
+    if (cudaStreamEndCapture(stream.get(), &graph) == cudaSuccess) {
+      defer_error(cudaGraphDestroy(graph));
+    }
+    defer_error(cudaGetLastError());
     throw;
   }
   check_cuda(cudaStreamEndCapture(stream.get(), &graph), "ending a capture");
+  const RelaxedCapture relaxed;  // Here and below, in case another capture is still open.
   cudaGraphExec_t executable = nullptr;
   check_cuda(cudaGraphInstantiate(&executable, graph, 0), "instantiating a graph");
   executable_ = executable;
   defer_error(cudaGraphDestroy(graph));
 }
 
-Graph::~Graph() { defer_error(cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(executable_))); }
+Graph::~Graph() {
+  const RelaxedCapture relaxed;
+  defer_error(cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(executable_)));
+}
 
 void Graph::replay() const {
+  const RelaxedCapture relaxed;
   check_cuda(cudaGraphLaunch(static_cast<cudaGraphExec_t>(executable_), stream_.get()),
              "replaying");
   stream_.wait();

@@ -35,15 +35,9 @@ cc_library(
 )
 
 cc_library(
-    name = "streams",
-    srcs = [
-        "side_stream.cc",
-        "stream_order.cc",
-    ],
-    hdrs = [
-        "side_stream.h",
-        "stream_order.h",
-    ],
+    name = "stream_order",
+    srcs = ["stream_order.cc"],
+    hdrs = ["stream_order.h"],
     copts = COPTS,
     deps = [
         ":runtime",
@@ -60,11 +54,12 @@ cuda_library(
     hdrs = [
         "backend.cuh",
         "queue.cuh",
+        "side_stream.h",
         "team.cuh",
     ],
     deps = [
         ":passes",
-        ":streams",
+        ":stream_order",
         "//src/memory:thrust_allocator",
     ],
 )

@@ -27,6 +27,12 @@ const char* CudaBackend::why_unreachable(const void* pointer) const {
   return nullptr;
 }
 
+const SideStream* CudaBackend::side_for(uint64_t capture_id) const {
+  if (capture_id == 0) return &side_;
+  const uint64_t joined = capture_id_of(captured_side_.get());
+  return joined == 0 || joined == capture_id ? &captured_side_ : nullptr;
+}
+
 CudaBackend::Scope::Scope(const CudaBackend& backend, const char* name) : gpu_(backend.gpu_) {
   // Thrust would swallow a pending error, and CUB might report it halfway through a call.
   check_cuda(cudaPeekAtLastError(), "an earlier CUDA call on this thread failed");
@@ -40,7 +46,7 @@ CudaBackend::Turn::Turn(CudaBackend& backend, Stream stream, Access access)
       access_(access),
       capture_id_(capture_id_of(stream)),
       queue_(stream, backend.team_, capturing() ? Start::kInTurn : backend.start_,
-             access == Access::kWrite ? &backend.side_ : nullptr) {
+             access == Access::kWrite ? backend.side_for(capture_id_) : nullptr) {
   if (capturing()) return;
   id_ = backend.order_.enter(stream, access);
   order_ = &backend.order_;

@@ -94,12 +94,17 @@ class CudaBackend {
   void wait_for_calls() noexcept { order_.wait_for_all(); }
 
  private:
+  /// For a call with a turn to write. A stream that has joined a capture stays in it until that
+  /// ends, so a call in a second capture gets none.
+  const SideStream* side_for(uint64_t capture_id) const;
+
   int gpu_;
   size_t multiprocessors_ = 0;
   Start start_ = Queue::earliest_start();
   TeamResources team_;
   OwnedStream own_stream_;
-  SideStream side_;  // For calls with a turn to write.
+  SideStream side_;
+  SideStream captured_side_;
   StreamOrder order_;
 };
 

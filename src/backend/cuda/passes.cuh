@@ -15,7 +15,7 @@ inline constexpr uint32_t kBlockWarps = kBlockThreads / kWarpSize;
 
 /// The most blocks of a pass at Pace::kOverPcie and at Pace::kAside. A block has 8 KiB in flight,
 /// and 128 KiB fill PCIe 5. Many more would only scatter the addresses.
-inline constexpr size_t kPcieBlocks = 32;
+inline constexpr size_t kPcieBlocks = 64;
 inline constexpr size_t kAsideBlocks = 24;
 
 /// Starting more would cost a light pass, or one that may be empty, more than its work.
@@ -173,7 +173,8 @@ __global__ void __launch_bounds__(kBlockThreads, 8)
 
 class CudaPasses {
  public:
-  explicit CudaPasses(Stream stream, Start start = Start::kInTurn) : stream_(stream), start_(start) {}
+  explicit CudaPasses(Stream stream, Start start = Start::kInTurn)
+      : stream_(stream), start_(start) {}
 
   Launch launch() const { return {Device::kGpu, stream_, nullptr}; }
 
@@ -209,8 +210,9 @@ class CudaPasses {
     cudaLaunchAttribute early{};
     early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     early.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config{static_cast<unsigned>(blocks), kBlockThreads, 0, stream_, &early,
-                                    start_ == Start::kEarly ? 1U : 0U};
+    const cudaLaunchConfig_t config{
+        static_cast<unsigned>(blocks),    kBlockThreads, 0, stream_, &early,
+        start_ == Start::kEarly ? 1U : 0U};
     check_cuda(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), pointers),
                "launching a kernel");
   }

@@ -18,7 +18,7 @@ struct TeamResources {
 class CudaQueue : public CudaPasses {
  public:
   CudaQueue(Stream stream, TeamResources team, Start start = Start::kInTurn,
-            SideStream* side = nullptr)
+            const SideStream* side = nullptr)
       : CudaPasses(stream, start), team_(team), side_(side) {}
 
   /// What the library's kernels allow, as they were compiled for the current GPU.
@@ -52,16 +52,19 @@ class CudaQueue : public CudaPasses {
 
   template <class Slight, class Heavy>
   void side_by_side(const Slight& slight, const Heavy& heavy) const {
-    struct Branch {
-      ~Branch() {
-        if (stream != from.stream_) from.side_->join(from.stream_, stream);
-      }
+    if (side_ == nullptr) {
+      slight(*this);
+      return heavy(*this);
+    }
+    struct Join {
+      ~Join() { side.join(main); }
 
-      const CudaQueue& from;
-      Stream stream;
+      const SideStream& side;
+      Stream main;
     };
-    const Branch branch{*this, side_ != nullptr ? side_->fork(stream_) : stream_};
-    slight(CudaQueue(branch.stream, {}, start_));
+    side_->fork(stream_);
+    const Join join{*side_, stream_};
+    slight(CudaQueue(side_->get(), {}, start_));
     heavy(CudaQueue(stream_, team_, start_));
   }
 
@@ -75,7 +78,7 @@ class CudaQueue : public CudaPasses {
 
  private:
   TeamResources team_;
-  SideStream* side_;
+  const SideStream* side_;
 };
 
 }  // namespace emberkv::detail

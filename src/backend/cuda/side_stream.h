@@ -5,20 +5,26 @@
 
 namespace emberkv::detail {
 
-/// Lets part of a call run beside the rest. One call at a time may use it.
+/// Lets part of a call run beside the rest. Its kernels go ahead of those that are waiting for the
+/// GPU, or a large one on the main stream would leave them no room.
 class SideStream {
  public:
-  /// Returns a stream that follows the work so far on `main`. Its kernels go ahead of those that
-  /// are waiting for the GPU, or a large one on `main` would leave it no room.
-  Stream fork(Stream main);
+  Stream get() const { return stream_.get(); }
 
-  /// Makes `main` follow the work so far on `side`.
-  void join(Stream main, Stream side) noexcept;
+  /// Makes this stream follow the work so far on `main`.
+  void fork(Stream main) const {
+    check_cuda(cudaEventRecord(event_.get(), main), "ordering streams");
+    check_cuda(cudaStreamWaitEvent(get(), event_.get()), "ordering streams");
+  }
+
+  /// Makes `main` follow the work so far on this stream.
+  void join(Stream main) const noexcept {
+    defer_error(cudaEventRecord(event_.get(), get()));
+    defer_error(cudaStreamWaitEvent(main, event_.get()));
+  }
 
  private:
-  // A stream that has joined a capture stays in it until that ends, so other calls cannot share it.
-  OwnedStream for_calls_ = make_stream(Priority::kHighest);
-  OwnedStream for_captures_ = make_stream(Priority::kHighest);
+  OwnedStream stream_ = make_stream(Priority::kHighest);
   OwnedEvent event_ = make_event();
 };
 
