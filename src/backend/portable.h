@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #ifdef __CUDACC__
 /// Marks a function that runs on both backends.
@@ -207,6 +208,15 @@ EMBERKV_SHARED inline uint32_t atomic_compare_swap(uint32_t* word, uint32_t expe
 #else
   __atomic_compare_exchange_n(word, &expected, desired, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
   return expected;
+#endif
+}
+
+/// For a word that no other thread uses. A GPU does this faster than a load and then a store.
+EMBERKV_SHARED inline int64_t exchange(int64_t* word, int64_t value) {
+#ifdef __CUDA_ARCH__
+  return static_cast<int64_t>(atomicExch(reinterpret_cast<unsigned long long*>(word), value));
+#else
+  return std::exchange(*word, value);
 #endif
 }
 

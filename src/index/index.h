@@ -120,7 +120,7 @@ struct Index {
       Bucket& bucket = buckets[path.bucket()];
       const Bucket seen = peek_line<Intent::kWrite>(&bucket);
       if (const uint32_t slots = seen.slots_with(row); slots != 0) {
-        poke(&bucket.tags[lowest_bit(slots)], 0);
+        atomic_subtract(&bucket.tags[lowest_bit(slots)], ~row);
         return change_overflows(key, path.steps(), 0U - 1);
       }
       if (seen.overflows == 0) return;

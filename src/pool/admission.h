@@ -57,7 +57,7 @@ struct Verdict {
 };
 
 /// `Exits` hears of each key that ends up outside, numbered from 0 with the victims first:
-/// evict(j, row) while the row is still the victim's, and refuse(j, position, score).
+/// evict(j, row, key) while the row has the victim's score, and refuse(j, position, score).
 template <class Team, class Exits>
 class Admission {
  public:
@@ -183,10 +183,10 @@ class Admission {
       const Key key = batch_.keys[position];
       if (j < free_count) {
         pool_.holds[row] = 0;
+        pool_.keys[row] = key;
       } else {
-        exits_.evict(static_cast<uint32_t>(j - free_count), row);
+        exits_.evict(static_cast<uint32_t>(j - free_count), row, exchange(&pool_.keys[row], key));
       }
-      pool_.keys[row] = key;
       pool_.scores[row] = score_of(position);
       batch_.rows[position] = row;
     });

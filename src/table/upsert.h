@@ -41,8 +41,7 @@ struct UseResident : Write {
 
 /// Hears from the pool of the keys that end up outside the table.
 struct Exits {
-  EMBERKV_SHARED void evict(uint32_t j, RowNumber row) const {
-    const Key key = state->pool.keys[row];
+  EMBERKV_SHARED void evict(uint32_t j, RowNumber row, Key key) const {
     if (out.keys != nullptr) hand_back(j, key, state->pool.scores[row], state->rows.address(row));
     state->index.unlink(key, row);
   }
