@@ -21,8 +21,8 @@ struct Batch {
   /// that use keys keep the old scores if there are none. Of a repeated key, the last one counts.
   const Score* scores = nullptr;
 
-  /// A promise that no key repeats, which saves a sort. If it is false, a key may be stored twice
-  /// or with a mix of its rows; Options::check_distinct catches that.
+  /// A promise that no key repeats, which saves the search for repeats. If it is false, a key may
+  /// be stored twice or with a mix of its rows; Options::check_distinct catches that.
   bool distinct = false;
 };
 

@@ -60,8 +60,8 @@ struct Options {
   /// Lets save_delta() tell what has changed since the last save, for 32 bytes a key.
   bool track_changes = false;
 
-  /// The most bytes of rows, with their optimizer state, to keep in GPU memory. The rest live in
-  /// pinned host memory, and rows change places by how much they are used: see docs/sizing.md.
+  /// The most bytes of rows, with their padding and optimizer state, to keep in GPU memory. The
+  /// rest live in pinned host memory, and rows change places by their use: see docs/sizing.md.
   std::size_t hbm_budget = kUnlimited;
 
   /// Set it to a secret random number if outsiders choose keys. They could otherwise choose many

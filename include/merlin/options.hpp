@@ -34,7 +34,8 @@ struct HashTableOptions {
   /// The table doubles as long as that stays within this.
   std::size_t max_capacity = 0;
 
-  /// The most bytes of rows to keep in GPU memory. The rest live in pinned host memory.
+  /// The most bytes of rows to keep in GPU memory. The rest live in pinned host memory. If all
+  /// rows fit, their padding may go beyond it.
   std::size_t max_hbm_for_vectors = 0;
 
   /// A power of two, at least 8. It only rounds the capacity.

@@ -66,7 +66,8 @@ class HashTable(Checkpointed):
         max_capacity: If given, the table grows to this before it evicts anything.
         allocator: GPU memory comes from PyTorch's caching allocator, or else cudaMallocAsync.
         track_changes: Lets save_delta() tell what has changed, for 32 bytes a key.
-        hbm_budget: The most bytes of rows to keep in GPU memory. The rest are in host memory.
+        hbm_budget: The most bytes of padded rows to keep in GPU memory. The rest are in host
+            memory.
         hash_seed: A secret keeps outsiders from choosing keys that collide. It changes no result.
         lfu_half_life: Under "lfu", counts halve after this many times `capacity` uses; 0 is never.
     """

@@ -2,7 +2,8 @@
 //
 // Sorted, a key's occurrences form a *run*. One of them, the last in the batch, is its *leader*.
 // Later stages walk the batch in its own order and act for leaders alone, so a batch without
-// repeats gives the same result whether or not it was sorted.
+// repeats gives the same result whether or not it was sorted. A small batch that needs no runs
+// finds the same leaders by hashing.
 #pragma once
 
 #include "emberkv/types.h"

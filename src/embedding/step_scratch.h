@@ -57,7 +57,7 @@ struct StepScratch {
     return scratch;
   }
 
-  Upsert upsert;  // For any call but a forward, only its Step is filled in.
+  Upsert upsert;  // For any call but a forward, all but its Step is null.
   LeaderSearch search = {};
   Temporary for_grouping = {};
   std::byte* blocks = nullptr;

@@ -108,9 +108,9 @@ struct Index {
         poke(&bucket.keys[slot], key);
         return change_overflows(key, path.steps(), 1);
       }
-      const RowNumber other = ~seen.tags[kSlots - 1];
-      if (path.steps() < kFar || other == kNoRow) continue;
-      if (mix_bits(other) < mix_bits(row) && has_same_key(other)) return;
+      if (path.steps() < kFar) continue;
+      const RowNumber other = ~peek(&bucket.tags[kSlots - 1]);
+      if (other != kNoRow && mix_bits(other) < mix_bits(row) && has_same_key(other)) return;
     }
   }
 

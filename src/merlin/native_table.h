@@ -58,8 +58,8 @@ class NativeTable {
   /// Callers count no padding when they choose a budget that is to hold all their rows.
   static size_t budget_for(const MerlinSetup& setup, size_t capacity) {
     const RowLayout layout(setup.options.dim * setup.element.bytes, 0);
-    if (layout.row_bytes == 0) return 0;  // The native table says what is wrong.
-    return std::min(setup.options.max_hbm_for_vectors / layout.row_bytes, capacity) * layout.stride;
+    const size_t budget = setup.options.max_hbm_for_vectors;
+    return budget / capacity >= layout.row_bytes ? capacity * layout.stride : budget;
   }
 
   std::unique_ptr<TableCore> core_;

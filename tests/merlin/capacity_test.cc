@@ -21,21 +21,24 @@ TEST_P(MerlinCapacity, RoundsToBucketsOrToAPowerOfTwo) {
   EXPECT_EQ(capacity(1, ~std::size_t{0}), 128);
 }
 
-TEST_P(MerlinCapacity, ABudgetThatFitsTheRowsAlsoFitsTheirPadding) {
-  HashTableOptions options = sized(1024);
-  options.dim = 33;
-  options.max_hbm_for_vectors = 1024 * options.dim * sizeof(Row);
-  const LruClient client(device(), options);
-  const LruClient::Arguments all(client, sequence(0, 1024));
-  const auto locate = [&](std::size_t first) {
-    client.table->find_or_insert(all.n - first, all.keys.data() + first,
-                                 all.addresses.data() + first, bools(all.flags), nullptr,
-                                 client.stream.get());
+TEST_P(MerlinCapacity, ABudgetCountsPaddingUnlessItWouldHoldAllRows) {
+  const auto rows_in_first_chunk = [](std::size_t budget) {
+    constexpr std::ptrdiff_t kPaddedDim = 40;
+    HashTableOptions options = sized(1024);
+    options.dim = 33;
+    options.max_hbm_for_vectors = budget;
+    const LruClient client(device(), options);
+    const LruClient::Arguments all(client, sequence(0, 1024));
+    client.table->find_or_insert(all.n, all.keys.data(), all.addresses.data(), bools(all.flags),
+                                 nullptr, client.stream.get());
     client.stream.wait();
-    return all.addresses.read();
+    const auto addresses = all.addresses.read();
+    const auto is_gap = [](const Row* a, const Row* b) { return b != a + kPaddedDim; };
+    const auto gap = std::adjacent_find(addresses.begin(), addresses.end(), is_gap);
+    return gap == addresses.end() ? 1024 : gap + 1 - addresses.begin();
   };
-  const auto addresses = locate(0);
-  for (int round = 0; round < 30; ++round) ASSERT_EQ(locate(1000), addresses) << "a row moved";
+  EXPECT_EQ(rows_in_first_chunk(sizeof(Row) * 33 * 1024), 1024);
+  EXPECT_EQ(rows_in_first_chunk(sizeof(Row) * 33 * 100), 82);
 }
 
 TEST_P(MerlinCapacity, DoublesBeforeABatchCouldPassTheLoadFactor) {

@@ -26,8 +26,8 @@ class TableConfig:
         admit_after: An id gets a row once training has seen it this often.
         admission_counters: How many 2-byte counters keep those counts; 0 leaves it to the table.
         track_changes: Lets save_delta() tell what has changed, for 32 bytes an id.
-        hbm_budget: The most bytes of rows and optimizer state to keep in GPU memory. The rest are
-            in pinned host memory.
+        hbm_budget: The most bytes of rows, padding and optimizer state to keep in GPU memory. The
+            rest are in pinned host memory.
         hash_seed: A secret keeps outsiders from choosing ids that collide. It changes no result.
         lfu_half_life: Under "lfu", counts halve after this many times `capacity` uses; 0 is never.
     """
