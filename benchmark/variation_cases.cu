@@ -98,6 +98,16 @@ void add_variation(const std::string& name, const Settings& settings, const Vari
 }  // namespace
 
 void add_variation_cases(const Settings& settings) {
+  // The largest go first: a case that closely follows them runs some 10% slower.
+  for (const int bits : {24, 26, 28, 30}) {
+    add_variation("scale/keys_log2:" + std::to_string(bits), settings, {4, size_t{1} << bits});
+  }
+  for (const size_t shape_dim : {7, 8, 32, 33, 100, 128}) {
+    const Variation shape{shape_dim, settings.capacity_at(128)};
+    add_variation("shape/bits:32/dim:" + std::to_string(shape_dim), settings, shape);
+    add_variation<uint16_t>("shape/bits:16/dim:" + std::to_string(shape_dim), settings, shape);
+  }
+
   const size_t dim = settings.main_dim();
   const size_t capacity = settings.capacity_at(dim);
   add_variation("keys_random", settings, {dim, capacity});
@@ -105,15 +115,6 @@ void add_variation_cases(const Settings& settings) {
   add_variation("keys_times_2_to_32", settings, {dim, capacity, uint64_t{1} << 32});
   add_variation("keys_times_buckets", settings,
                 {dim, capacity, detail::Index::buckets_for(capacity)});
-
-  for (const size_t shape_dim : {7, 8, 32, 33, 100, 128}) {
-    const Variation shape{shape_dim, settings.capacity_at(128)};
-    add_variation("shape/bits:32/dim:" + std::to_string(shape_dim), settings, shape);
-    add_variation<uint16_t>("shape/bits:16/dim:" + std::to_string(shape_dim), settings, shape);
-  }
-  for (const int bits : {24, 26, 28, 30}) {
-    add_variation("scale/keys_log2:" + std::to_string(bits), settings, {4, size_t{1} << bits});
-  }
 }
 
 }  // namespace emberkv::bench
