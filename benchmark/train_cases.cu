@@ -207,13 +207,13 @@ class TrainBench : GpuTimer {
   void check_update(size_t table, const std::vector<float>& before) {
     const std::vector<Key> ids = to_host(ids_of(table), w_.ids);
     const std::vector<float> after = rows_now(table);
-    std::unordered_map<Key, float> counts;
-    for (const Key id : ids) ++counts[id];
-    if (w_.element_type !=
-        ElementType::kFloat32) {  // Rounding at random may leave a row as it was.
+    if (w_.element_type != ElementType::kFloat32) {
+      // Rounding at random may leave a row as it was.
       const bool fell = std::equal(after.begin(), after.end(), before.begin(), std::less_equal());
       return require(fell && after != before, "the rows to be lowered");
     }
+    std::unordered_map<Key, float> counts;
+    for (const Key id : ids) ++counts[id];
     bool right = true;
     for (size_t i = 0; i < w_.ids; ++i) {
       right &= w_.adam ? after[i] < before[i] : after[i] == before[i] - kRate * counts[ids[i]];

@@ -87,7 +87,8 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
       table.grow_to_fit(turns.first(), slice.size, IsNewId{upsert, slice.first}, upsert.counter);
       work = std::max(work, team_work(slice.size, table.capacity(turns.first())));
     }
-    const auto order = host_order(turns, scratch, TableAt{upsert.learners, upsert.tables});
+    const auto order =
+        host_order(turns, turns.queue(), scratch, TableAt{upsert.learners, upsert.tables});
     upsert_ids(order, upsert, work, widest_dim());
     if (order.sorts()) {
       turns.queue().run_teams(upsert.spans.slice_count, lineup_.longest_slice(),
@@ -265,7 +266,7 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
   void gather_outputs(const Turns& turns, const Queue& queue, const StepScratch& scratch) const {
     const Upsert& step = scratch.upsert;
     if (const TieredTables tiered = tiered_tables(turns); tiered.present) {
-      HostOrder<Queue, TableAt>{queue, scratch.jobs, scratch.for_jobs, {step.learners, step.tables}}
+      host_order(turns, queue, scratch, TableAt{step.learners, step.tables})
           .transfer(step.size, tiered.rows,
                     StageRow{step, scratch.staging, StageRow::pitch_for(tiered.rows)}, {true});
     }
@@ -278,8 +279,8 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
     const Step& step = scratch.upsert;
     turns.queue().for_each(std::max(step.size, step.spans.slice_count), BeginUpdate{step, scale});
     for (const Stretch& stretch : lineup_.stretches()) {
-      update_rows(host_order(turns, scratch, TableOfUpdate{step.learners}), step, stretch,
-                  like(stretch), scratch.blocks, lineup_.longest_slice());
+      update_rows(host_order(turns, turns.queue(), scratch, TableOfUpdate{step.learners}), step,
+                  stretch, like(stretch), scratch.blocks, lineup_.longest_slice());
     }
   }
 
@@ -320,10 +321,10 @@ class FusedEmbeddings final : public EmbeddingsBase<Backend> {
   }
 
   template <class TableOf>
-  HostOrder<Queue, TableOf> host_order(const Turns& turns, const StepScratch& scratch,
-                                       const TableOf& table_of) const {
-    return {turns.queue(), tiered_tables(turns).present ? scratch.jobs : JobList(),
-            scratch.for_jobs, table_of};
+  HostOrder<Queue, TableOf> host_order(const Turns& turns, const Queue& queue,
+                                       const StepScratch& scratch, const TableOf& table_of) const {
+    return {queue, tiered_tables(turns).present ? scratch.jobs : JobList(), scratch.for_jobs,
+            table_of};
   }
 
   static const Key* first_ids(const std::vector<Feature>& features) {

@@ -40,7 +40,7 @@ struct Copy {
 struct RowShape {
   /// The table's own rows are aligned as well as their size permits.
   RowShape(size_t bytes, const void* buffer, const void* second_buffer = nullptr)
-      : bytes(static_cast<uint32_t>(bytes)), padded_bytes(this->bytes) {
+      : bytes(static_cast<uint32_t>(bytes)) {
     const uintptr_t bits = bytes | reinterpret_cast<uintptr_t>(buffer) |
                            reinterpret_cast<uintptr_t>(second_buffer) | sizeof(Bytes16);
     alignment = 1U << lowest_bit(static_cast<uint32_t>(bits));
@@ -48,13 +48,13 @@ struct RowShape {
 
   RowShape padded_to(uint32_t total) const {
     RowShape shape = *this;
-    shape.padded_bytes = total;
+    shape.padding = total - bytes;
     return shape;
   }
 
   uint32_t bytes;
-  uint32_t padded_bytes;  // A copy into the table goes on to here, with zeros.
   uint32_t alignment;
+  uint32_t padding = 0;  // A copy into the table adds this many zeros.
 };
 
 /// Calls body(Word{}) with the widest word that the shape allows.
@@ -81,7 +81,7 @@ void copy_rows(const Queue& queue, Extent extent, RowShape shape, const Plan& pl
   with_word(shape, [&](auto word) {
     using Word = decltype(word);
     const Copy<Word, kDirection> copy{static_cast<uint32_t>(shape.bytes / sizeof(Word))};
-    queue.move_rows(extent, shape.padded_bytes / sizeof(Word), plan, copy, tally);
+    queue.move_rows(extent, (shape.bytes + shape.padding) / sizeof(Word), plan, copy, tally);
   });
 }
 
