@@ -10,5 +10,4 @@ harness.start()
 harness.run_checks()
 if dist.get_world_size() == 4:
     mishaps.run()
-else:
-    dist.destroy_process_group()
+dist.destroy_process_group()
