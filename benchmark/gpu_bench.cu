@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "benchmark/expected_rows.cuh"
 #include "benchmark/gpu_bench.cuh"
-#include "benchmark/harness.h"
 
 namespace emberkv::bench {
 
@@ -12,29 +12,6 @@ struct MakeKey {
 
   Draw draw;
   Key* keys;
-};
-
-struct Expected {
-  __device__ float element(size_t i) const {
-    return element_of(keys[i / dim], i % dim) + version + (raises != nullptr ? raises[i / dim] : 0);
-  }
-
-  const Key* keys;
-  size_t dim;
-  float version;
-  const float* raises;
-};
-
-struct MakeElement : Expected {
-  __device__ void operator()(size_t i) const { rows[i] = element(i); }
-
-  float* rows;
-};
-
-struct IsExpected : Expected {
-  __device__ bool operator()(size_t i) const { return rows[i] == element(i); }
-
-  const float* rows;
 };
 
 struct IsSet {
@@ -78,7 +55,7 @@ Batch GpuBench::make_batch(const Draw& draw, size_t n, float version) {
   draw_ = draw;
   batch_ = {keys.get(), n, nullptr, draw.mix != Mix::kZipf};
   passes.for_each(n, MakeKey{draw, keys.get()});
-  passes.for_each(n * dim, MakeElement{{keys.get(), dim, version, nullptr}, rows.get()});
+  make_rows(*this, {keys.get(), n, dim, version}, rows.get());
   return batch_;
 }
 
@@ -97,8 +74,7 @@ void GpuBench::restore_rows() {
 
 void GpuBench::expect_rows(const Key* of_keys, const float* actual, size_t n, float version,
                            const float* raises) {
-  require(count(n * dim, IsExpected{{of_keys, dim, version, raises}, actual}) == n * dim,
-          "each key's row");
+  check_rows(*this, {of_keys, n, dim, version, raises}, actual);
 }
 
 void GpuBench::expect_stored(float version, const float* raises) {

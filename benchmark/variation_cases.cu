@@ -1,5 +1,6 @@
 // What should make little difference to speed: structure in the keys, which a weak hash would crowd
 // together; the shape of a row; and the size of the table.
+#include "benchmark/expected_rows.cuh"
 #include "benchmark/gpu_timer.cuh"
 #include "benchmark/harness.h"
 #include "benchmark/workload.h"
@@ -28,31 +29,9 @@ struct MakeMultiple {
   Key* keys;
 };
 
-/// The table copies elements without looking at them, so integers stand for floats of their size.
-template <class Element>
-struct Elements {
-  __device__ Element expected(size_t i) const {
-    return static_cast<Element>(element_of(keys[i / dim], i % dim + version * dim));
-  }
-
-  const Key* keys;
-  Element* rows;
-  size_t dim;
-  size_t version;
-};
-
-template <class Element>
-struct MakeElement : Elements<Element> {
-  __device__ void operator()(size_t i) const { this->rows[i] = this->expected(i); }
-};
-
-template <class Element>
-struct IsExpected : Elements<Element> {
-  __device__ bool operator()(size_t i) const { return this->rows[i] == this->expected(i); }
-};
-
 /// Returns the time of a `find` in a table that has just become full. The counters have those of
-/// `insert_or_assign`.
+/// `insert_or_assign`. The table copies elements without looking at them, so integers stand for
+/// floats of their size.
 template <class Element>
 double run(benchmark::State& state, const Settings& settings, const Variation& v) {
   GpuTimer timer;
@@ -67,15 +46,17 @@ double run(benchmark::State& state, const Settings& settings, const Variation& v
     timer.passes.for_each(size, MakeMultiple{v.key_step, v.capacity, seed, first, keys.get()});
     return Batch{keys.get(), size, nullptr, true};
   };
-  const auto elements = [&] { return Elements<Element>{keys.get(), rows.get(), v.dim, seed}; };
+  const auto rows_of = [&](const Batch& batch) {
+    return ExpectedRows{batch.keys, batch.size, v.dim, static_cast<float>(seed)};
+  };
   const auto upsert = [&](const Batch& batch) {
-    timer.passes.for_each(batch.size * v.dim, MakeElement<Element>{elements()});
+    make_rows(timer, rows_of(batch), rows.get());
     return timer.time([&] { table.insert_or_assign(batch, rows.get(), {}, timer.stream); });
   };
   const auto find = [&](const Batch& batch) {
     detail::fill(timer.passes, rows.get(), n * v.dim, Element{});
     const double seconds = timer.time([&] { table.find(batch, rows.get(), {}, timer.stream); });
-    require(timer.count(n * v.dim, IsExpected<Element>{elements()}) == n * v.dim, "each key's row");
+    check_rows(timer, rows_of(batch), rows.get());
     return seconds;
   };
 
