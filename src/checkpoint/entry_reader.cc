@@ -3,20 +3,28 @@
 #include "src/checkpoint/extract.h"
 
 namespace emberkv::detail::checkpoint {
+namespace {
+
+/// Refuses what it can before any memory is taken.
+Fetches checked_entries(const Location& from, const Opened& opened, const Extract& extract) {
+  if (opened.manifest().link.is_delta()) {
+    throw CheckpointError(from.path, "it is a delta, and so has only part of the table");
+  }
+  Fetches fetches = extract.fetches(Section::kEntries);
+  check_sizes(opened.data(), fetches);
+  return fetches;
+}
+
+}  // namespace
 
 struct EntryReader::Work {
   Work(const Location& from, const LoadOptions& options)
       : opened(from),
         extract(opened.manifest(), choice_of(opened, options)),
-        fetches(extract.fetches(Section::kEntries)),
+        fetches(checked_entries(from, opened, extract)),
         meter{options.progress, bytes_of(fetches)},
         staging(staging_for(fetches)),
-        reader(opened.data(), fetches, staging) {
-    if (opened.manifest().link.is_delta()) {
-      throw CheckpointError(from.path, "it is a delta, and so has only part of the table");
-    }
-    check_sizes(opened.data(), fetches);
-  }
+        reader(opened.data(), fetches, staging) {}
 
   Opened opened;
   Extract extract;

@@ -39,6 +39,7 @@ cc_test(
     deps = [
         ":support",
         "//tests/embedding:trainer",
+        "//tests/support:allocation_spy",
         "//tests/support:main",
     ],
 )

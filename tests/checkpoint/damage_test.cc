@@ -1,6 +1,8 @@
 // Files that were cut, altered or lost, and files that were made to mislead.
+#include "src/checkpoint/entry_reader.h"
 #include "src/checkpoint/npy.h"
 #include "tests/checkpoint/support.h"
+#include "tests/support/allocation_spy.h"
 
 namespace emberkv::testing {
 namespace {
@@ -105,6 +107,25 @@ TEST_P(Damage, AManifestIsCheckedBeforeItIsTrusted) {
     chain.disk.contents("/0/manifest.json") = sound;
   }
   EXPECT_TRUE(chain.replica.contents() == chain.before);
+}
+
+TEST_P(Damage, WhatCanBeRefusedAtOnceTakesNoMemoryForRows) {
+  constexpr std::size_t kDim = 100'000;
+  Chain chain(options(16, kDim));
+  Disk& disk = chain.disk;
+  disk.contents(disk.file_of("/0", "-rows.npy")).pop_back();
+  const std::vector<std::pair<const char*, std::function<void()>>> calls = {
+      {"truncated", [&] { disk.verify("/0"); }},
+      {"truncated", [&] { disk.load("/0"); }},
+      {"truncated", [&] { disk.load_into(chain.replica.table, "/0"); }},
+      {"truncated", [&] { core::EntryReader(disk.at("/0")).next(); }},
+      {"is delta 1", [&] { disk.load("/1"); }},
+      {"is a delta", [&] { core::EntryReader(disk.at("/1")).next(); }}};
+  for (const auto& [cause, call] : calls) {
+    const std::size_t before = allocations_so_far().bytes;
+    EXPECT_THAT(call, refuses(cause));
+    EXPECT_LT(allocations_so_far().bytes - before, kDim * sizeof(std::int32_t)) << cause;
+  }
 }
 
 TEST_P(Damage, AManifestWithOtherMembersSaysWhich) {

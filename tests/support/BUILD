@@ -37,6 +37,7 @@ cc_library(
     linkopts = ["-Wl,--wrap=" + name for name in [
         "_Znam",
         "_Znwm",
+        "_ZnwmSt11align_val_t",
         "cudaHostAlloc",
         "cudaMalloc",
         "cudaMallocAsync",

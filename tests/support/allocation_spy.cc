@@ -22,6 +22,7 @@ Allocations allocations_so_far() { return seen; }
 using std::size_t;
 EMBERKV_SPY(void*, _Znwm, (size_t bytes), (bytes))  // operator new
 EMBERKV_SPY(void*, _Znam, (size_t bytes), (bytes))  // operator new[]
+EMBERKV_SPY(void*, _ZnwmSt11align_val_t, (size_t bytes, size_t align), (bytes, align))
 EMBERKV_SPY(int, posix_memalign, (void** out, size_t align, size_t bytes), (out, align, bytes))
 EMBERKV_SPY(int, cudaMalloc, (void** out, size_t bytes), (out, bytes))
 EMBERKV_SPY(int, cudaMallocAsync, (void** out, size_t bytes, void* stream), (out, bytes, stream))
