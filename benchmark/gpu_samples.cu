@@ -33,13 +33,13 @@ struct PlanKnownRow {
 };
 
 struct ReadOneBucket {
-  __device__ void operator()(size_t i) const {
+  __device__ bool operator()(size_t i) const {
     const detail::Index& index = state->index;
     const auto* line = &index.buckets[detail::scale_hash(keys[i], index.bucket_count)];
     const auto bucket = detail::peek_line<detail::Intent::kRead>(line);
     Key all = bucket.overflows;
     for (int slot = 0; slot < detail::kSlots; ++slot) all ^= bucket.keys[slot] + bucket.tags[slot];
-    out[i] = all == 0;
+    return out[i] = all == 0;
   }
 
   const detail::State* state;
@@ -223,7 +223,7 @@ double floor_scatter(GpuBench& b, Mix mix) {
 double floor_probe(GpuBench& b, Mix mix) {
   const Batch batch = b.draw(mix);
   const ReadOneBucket read{b.table.core().state(), batch.keys, b.found.get()};
-  return b.time([&] { b.passes.for_each(batch.size, read); });
+  return b.time([&] { b.passes.count(batch.size, read, {}); });  // The grid that contains has.
 }
 
 double floor_copy(GpuBench& b, Mix /*mix*/) {
