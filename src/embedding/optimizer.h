@@ -9,7 +9,8 @@
 
 namespace emberkv::detail {
 
-enum class Method : uint8_t { kSgd, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
+/// It is wide so that an update's job has no padding: see JobList.
+enum class Method : uint64_t { kSgd, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
 
 /// How many floats of state each element has. A row's state is that many arrays of `dim`.
 EMBERKV_SHARED constexpr int slots_of(Method method) {

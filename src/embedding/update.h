@@ -76,6 +76,7 @@ struct PlanUpdate : Step {
     uint64_t noise;
     Method method;
   };
+  static_assert(sizeof(Job) == sizeof(RunJob) + sizeof(Term) + sizeof(uint64_t) + sizeof(Method));
 
   EMBERKV_SHARED Job operator()(size_t i) const {
     // A hot id's leader is near the end of its table's positions, so long runs come in clusters.

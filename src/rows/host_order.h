@@ -15,6 +15,8 @@
 namespace emberkv::detail {
 
 /// The jobs of one pass. Without arrays, it stands for a table with one tier.
+///
+/// A kept job should have no padding, which compute-sanitizer reports as read but never written.
 struct JobList {
   static constexpr uint32_t kInHbm = ~uint32_t{0} - 1;  // Sort keys that follow the host's.
   static constexpr uint32_t kNoJob = ~uint32_t{0};

@@ -5,8 +5,8 @@
 
 namespace emberkv::detail {
 
-/// With kBothWays, `from` gets the old bytes of `to`. It is wide so that a job has no padding,
-/// which compute-sanitizer would report as read but never written.
+/// With kBothWays, `from` gets the old bytes of `to`. It is wide so that a job has no padding: see
+/// JobList.
 enum class Way : uint32_t { kOneWay, kBothWays };
 
 struct Transfer : CopyJob {
