@@ -121,6 +121,10 @@ struct Statistics {
 
   TierStatistics hbm_tier = {};
   TierStatistics host_tier = {};
+
+  /// In a table of an Embeddings: how often a row was left as it was, because its summed gradient
+  /// was not finite.
+  std::uint64_t skipped_updates = 0;
 };
 
 }  // namespace emberkv

@@ -23,7 +23,8 @@ struct Feature {
 
   Pooling pooling = Pooling::kNone;
 
-  /// Where each bag begins among the ids: from 0, never falling, and at most `size`.
+  /// Where each bag begins among the ids: from 0, never falling, and at most `size`. Without
+  /// them, all bags have the same size.
   const std::int64_t* offsets = nullptr;
   std::size_t bags = 0;
 
@@ -37,6 +38,37 @@ struct Feature {
   const Score* scores = nullptr;
 
   std::size_t output_rows() const { return pooling == Pooling::kNone ? size : bags; }
+};
+
+/// The ids of many features in one array: all bags of the first feature, then all of the second,
+/// and so on. A call on it costs the host the same for any number of features.
+struct FlatBatch {
+  const Key* ids = nullptr;
+  std::size_t size = 0;
+  std::size_t features = 0;
+  std::size_t bags = 0;  ///< Of each feature.
+
+  /// features * bags + 1 of them, rising from 0 to `size`. Without them, all bags have one size.
+  const std::int64_t* offsets = nullptr;
+
+  /// As in a Feature, for every id.
+  const float* weights = nullptr;
+  const Score* scores = nullptr;
+};
+
+/// What becomes of one feature of a FlatBatch.
+struct Column {
+  std::size_t feature = 0;
+  std::size_t table = 0;
+  Pooling pooling = Pooling::kSum;
+};
+
+/// Stands for some Columns, in the Embeddings that made it. Pooled columns lie side by side in an
+/// output of batch.bags rows. Unpooled ones give batch.size rows, one for each id.
+struct Layout {
+  const void* owner = nullptr;
+  std::size_t number = 0;
+  std::size_t width = 0;  ///< Floats in a row of the output.
 };
 
 /// One feature's output, or the gradient of that: output_rows() rows of the table's dim.

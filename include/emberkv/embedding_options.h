@@ -3,10 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <variant>
 
 #include "emberkv/element.h"
 #include "emberkv/options.h"
+#include "emberkv/types.h"
 
 namespace emberkv {
 
@@ -61,10 +63,18 @@ struct Adam {
   double beta2 = 0.999;
   float eps = 1e-8F;
   float weight_decay = 0;
+
+  /// Adds eps after the bias correction, as torch.optim.Adam does, and not before it.
+  bool eps_after_correction = false;
 };
 
-/// Shrinks a row by lr * weight_decay before Adam's update.
-struct AdamW : Adam {};
+/// As torch.optim.AdamW: shrinks a row by lr * weight_decay, and always adds eps last.
+struct AdamW : Adam {
+  AdamW(float lr = 0.001F, double beta1 = 0.9, double beta2 = 0.999, float eps = 1e-8F,
+        float weight_decay = 0.01F)
+      : Adam{lr, beta1, beta2, eps, weight_decay} {}
+  explicit AdamW(const Adam& settings) : Adam(settings) {}
+};
 
 /// FTRL-Proximal.
 struct Ftrl {
@@ -98,6 +108,10 @@ struct EmbeddingTable {
   /// least 2^20. Ids share counters, so a few get in early. All counts halve whenever an eighth
   /// as many absent ids have been counted as there are counters.
   std::size_t admission_counters = 0;
+
+  /// An id that is never inserted or trained, and that bags leave out, also of their mean. Unpooled
+  /// it reads zeros, unless you have given it a row.
+  std::optional<Key> padding_id = std::nullopt;
 };
 
 struct EmbeddingOptions {
@@ -107,9 +121,9 @@ struct EmbeddingOptions {
   /// Makes backward() keep its gradients for step(), rather than update the rows at once.
   bool accumulate = false;
 
-  /// Bad offsets make a call on the CPU throw. A GPU finds them after its call has returned: that
-  /// lookup then trains nothing, and a later call throws. This makes the call itself wait and
-  /// throw.
+  /// Bad offsets make a call on the CPU throw. A GPU finds them after its call has returned: their
+  /// bags are then NaN, the batch trains nothing, and a later call throws. This makes the call
+  /// itself wait and throw.
   bool check_offsets = false;
 };
 

@@ -34,8 +34,11 @@ class Embeddings {
     core_->forward(features, outputs, tape, stream);
   }
 
-  /// A Tape of this size serves a forward on up to that many ids in all.
-  static std::size_t tape_bytes(std::size_t ids) { return detail::EmbeddingCore::tape_bytes(ids); }
+  /// A Tape of this size serves a forward on up to that many ids in all and, for a FlatBatch, that
+  /// many columns.
+  static std::size_t tape_bytes(std::size_t ids, std::size_t columns = 0) {
+    return detail::EmbeddingCore::tape_bytes(ids, columns, detail::TapeContents::for_forward());
+  }
 
   /// Sums each id's gradients in a fixed order, and runs the optimizer on its row. It takes the
   /// features and tape of a forward, but follows none of the features' pointers. Any calls may come
@@ -52,6 +55,31 @@ class Embeddings {
     core_->prefetch(features, stream);
   }
 
+  // The same calls for a flat batch, whose features share one output.
+
+  /// Waits, the first time that it is given these columns. They are all pooled, or all unpooled and
+  /// of one dim. No two may name one feature, and unpooled ones must name all of the batch's.
+  Layout layout(const std::vector<Column>& columns) { return core_->layout(columns); }
+
+  void lookup(const Layout& layout, const FlatBatch& batch, Matrix<float> output,
+              Stream stream = nullptr) const {
+    core_->lookup({layout, batch}, output, stream);
+  }
+
+  void forward(const Layout& layout, const FlatBatch& batch, Matrix<float> output, Tape tape,
+               Stream stream = nullptr) {
+    core_->forward({layout, batch}, output, tape, stream);
+  }
+
+  void backward(const Layout& layout, const FlatBatch& batch, Matrix<const float> gradient,
+                Tape tape, Stream stream = nullptr) {
+    core_->backward({layout, batch}, gradient, tape, stream);
+  }
+
+  void prefetch(const Layout& layout, const FlatBatch& batch, Stream stream = nullptr) {
+    core_->prefetch({layout, batch}, stream);
+  }
+
   /// Under EmbeddingOptions::accumulate: makes one update from all that backward() has kept, and
   /// forgets it. `scale` is optional and on the device; it multiplies the gradients, and if it is
   /// not finite they are dropped. A graph must capture the backwards together with their step.
@@ -59,6 +87,10 @@ class Embeddings {
 
   /// Forgets what backward() has kept, without an update.
   void drop_gradients(Stream stream = nullptr) { core_->drop_gradients(stream); }
+
+  /// Waits, and throws if the GPU has found bad offsets that no call has reported yet. Call it
+  /// after a job's last batch.
+  void check(Stream stream = nullptr) const { core_->check(stream); }
 
   /// The rate lives on the device, so that graphs captured earlier follow it.
   void set_lr(std::size_t table, float lr, Stream stream = nullptr) {

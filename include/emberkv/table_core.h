@@ -68,11 +68,18 @@ struct Selection {
 /// Which checkpoint a table last saved or loaded. Only src/checkpoint knows its members.
 struct Lineage;
 
+class TableCore;
+
+/// What sets a table of an Embeddings apart.
+struct Embedded {
+  std::size_t state_bytes = 0;  ///< These follow each row, unseen by calls, for an optimizer.
+  const TableCore* sibling = nullptr;  ///< Calls on the two tables take turns as if they were one.
+};
+
 class TableCore {
  public:
-  /// Each row is followed by `state_bytes` that calls do not show, for an optimizer.
   static std::unique_ptr<TableCore> make(const Options& options, const Element& element,
-                                         std::size_t state_bytes = 0);
+                                         const Embedded& embedded = {});
   virtual ~TableCore() = default;
 
   virtual void run(const Request& request, const Context& context) = 0;

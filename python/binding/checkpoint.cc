@@ -36,6 +36,11 @@ struct Members {
     return *this;
   }
 
+  /// As in a manifest, a flag that is not set is left out.
+  Members& operator()(const char* name, std::optional<bool>& flag) {
+    return flag ? (*this)(name, *flag) : *this;
+  }
+
   template <class Variant>
   static nb::dict of(Variant variant) {
     Members found;
@@ -60,6 +65,7 @@ Members describe(const EmbeddingTable& settings, bool trains) {
     members("optimizer", Members::of(settings.optimizer));
     members("initializer", Members::of(settings.initializer));
     members("admit_after", settings.admit_after)("admission_counters", settings.admission_counters);
+    members("padding_idx", settings.padding_id);
   }
   return members;
 }
@@ -127,7 +133,9 @@ void bind_arguments(nb::module_& module) {
                                 table, progress, stream_of(stream)};
            }),
            "share"_a, "merge"_a, "keep_highest"_a, "optimizer_state"_a, "table"_a.none(),
-           "progress"_a, "stream"_a);
+           "progress"_a, "stream"_a)
+      .def_rw("optimizer_state", &LoadOptions::optimizer_state)
+      .def_ro("table", &LoadOptions::table);
 
   nb::class_<Overrides>(module, "Overrides")
       .def(nb::init<>())

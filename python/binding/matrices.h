@@ -1,4 +1,4 @@
-// The outputs, gradients and tape of a step, as they come from Python.
+// The input, outputs, gradients and tape of a step, as they come from Python.
 #pragma once
 
 #include <nanobind/stl/optional.h>
@@ -7,30 +7,61 @@
 #include <optional>
 #include <vector>
 
-#include "emberkv/embedding_arguments.h"
+#include "emberkv/embedding_core.h"
 #include "python/binding/binding.h"
 
 namespace emberkv::python {
 
 using Bytes = Dense<std::uint8_t>;
 
-/// Rows that are each dense, but may lie apart.
-template <class Float>
-using Matrices = std::vector<std::optional<nb::ndarray<Float, nb::ndim<2>>>>;
-
-template <class Float>
-std::vector<Matrix<Float>> matrices_of(const Matrices<Float>& arrays) {
-  std::vector<Matrix<Float>> matrices;
-  matrices.reserve(arrays.size());
-  for (const auto& array : arrays) {
-    Matrix<Float>& matrix = matrices.emplace_back();
-    if (!array) continue;
-    // The stride of a lone row is arbitrary.
-    matrix = {array->data(), static_cast<std::size_t>(array->shape(0) > 1 ? array->stride(0) : 0)};
-  }
-  return matrices;
-}
-
 inline Tape tape_of(const Bytes& bytes) { return {bytes.data(), bytes.size()}; }
+
+/// Matrices of one kind of float, whose rows are each dense but may lie apart.
+using Arrays = std::vector<std::optional<nb::ndarray<nb::ndim<2>>>>;
+
+class LentMatrices {
+ public:
+  explicit LentMatrices(const Arrays& arrays) {
+    matrices_.reserve(arrays.size());
+    for (const auto& array : arrays) {
+      Matrix<void>& matrix = matrices_.emplace_back();
+      if (!array) continue;
+      // The stride of a lone row is arbitrary.
+      matrix = {array->data(),
+                static_cast<std::size_t>(array->shape(0) > 1 ? array->stride(0) : 0)};
+      if (array->itemsize() == sizeof(float)) continue;
+      const bool brain = array->dtype().code == static_cast<int>(nb::dlpack::dtype_code::Bfloat);
+      type_ = brain ? ElementType::kBFloat16 : ElementType::kFloat16;
+    }
+  }
+
+  /// Dense matrices that begin at these floats of one array.
+  LentMatrices(float* all, const std::vector<std::size_t>& starts) {
+    matrices_.reserve(starts.size());
+    for (const std::size_t start : starts) matrices_.push_back({all + start});
+  }
+
+  operator detail::Matrices() const { return {matrices_, type_}; }
+
+ private:
+  std::vector<Matrix<void>> matrices_;
+  ElementType type_ = ElementType::kFloat32;
+};
+
+/// Python keeps the arrays alive for as long as a call may read them.
+struct LentInput {
+  operator detail::Input() const { return layout ? detail::Input(*layout, batch) : features; }
+
+  LentMatrices matrices(const Arrays& arrays) const {
+    if (starts.empty()) return LentMatrices(arrays);
+    return {static_cast<float*>(arrays.at(0).value().data()), starts};
+  }
+
+  std::vector<Feature> features;
+  std::vector<std::size_t> starts =
+      {};  // For an owner's Requests, whose rows all lie in one array.
+  std::optional<Layout> layout = {};
+  FlatBatch batch = {};
+};
 
 }  // namespace emberkv::python

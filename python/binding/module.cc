@@ -1,3 +1,5 @@
+#include <cstdio>
+#include <cstdlib>
 #include <exception>
 
 #include "emberkv/checkpoint_options.h"
@@ -29,6 +31,15 @@ void translate(const std::exception_ptr& thrown, void* checkpoint_error) {
   }
 }
 
+/// An exception in one of Python's atexit handlers leaves the exit status at 0. This runs after all
+/// of them, and after the interpreter has ended.
+void fail_at_exit() {
+  std::atexit([] {
+    std::fflush(nullptr);
+    std::_Exit(1);
+  });
+}
+
 }  // namespace
 
 NB_MODULE(_core, module) {
@@ -42,6 +53,7 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(translate, checkpoint_error);
   module.def("gpu_count", gpu_count,
              "How many GPUs a table can use: zero without a driver, or in a build without CUDA.");
+  module.def("fail_at_exit", fail_at_exit);
   bind_allocator(module);
   bind_options(module);
   bind_table(module);

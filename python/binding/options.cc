@@ -1,4 +1,5 @@
 // The structs that describe a table. The Python package gives them their names and defaults.
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/variant.h>
 
@@ -51,12 +52,14 @@ void bind_training_options(nb::module_& module) {
   nb::class_<Sgd>(module, "Sgd").def(nb::init<float, float>());
   nb::class_<Adagrad>(module, "Adagrad").def(nb::init<float, float, float, float>());
   nb::class_<RowwiseAdagrad>(module, "RowwiseAdagrad").def(nb::init<Adagrad>());
-  nb::class_<Adam>(module, "Adam").def(nb::init<float, double, double, float, float>());
+  nb::class_<Adam>(module, "Adam").def(nb::init<float, double, double, float, float, bool>());
   nb::class_<AdamW>(module, "AdamW").def(nb::init<Adam>());
   nb::class_<Ftrl>(module, "Ftrl").def(nb::init<float, float, float, float, float>());
 
   nb::class_<EmbeddingTable>(module, "EmbeddingTable")
-      .def(nb::init<Options, ElementType, Initializer, Optimizer, std::size_t, std::size_t>());
+      .def(nb::init<Options, ElementType, Initializer, Optimizer, std::size_t, std::size_t,
+                    std::optional<Key>>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   nb::class_<EmbeddingOptions>(module, "EmbeddingOptions")
       .def(nb::init<std::uint64_t, bool, bool>());
 }

@@ -59,6 +59,7 @@ nb::tuple statistics(TableCore& table, StreamHandle stream) {
   fields["inserts"] = counts.inserts;
   fields["evictions"] = counts.evictions;
   fields["refusals"] = counts.refusals;
+  fields["skipped_updates"] = counts.skipped_updates;
   fields["device_bytes"] = counts.device_bytes;
   fields["pinned_bytes"] = counts.pinned_bytes;
   fields["host_bytes"] = counts.host_bytes;

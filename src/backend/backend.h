@@ -18,8 +18,10 @@
 //   scan(flags, sums, n, temporary)    Inclusive sums.
 //   select(flags, indices, count, n, temporary)
 //                                      The indices of the flags that are set, in order.
+//   sum_bags, sum_runs                 See sums.h.
 //   run_teams(jobs, work, program)     program(team, job) for each job, side by side if it can.
-//                                      `work` is about how many items a job's passes have.
+//                                      `work` is about how many threads they all can use. Each gets
+//                                      its share by program.work_before(job), which rises from 0.
 //   side_by_side(slight, heavy)        Calls each with a queue, and may overlap their passes.
 //                                      `slight` leaves most of a GPU idle, and runs no team.
 //   wait()                             Blocks the host until the passes so far have run.
@@ -31,11 +33,15 @@
 // how many keys are new. On a GPU every thread runs the whole program, so what lies between passes
 // must only compute; it may read from memory only what no pass of the program has written.
 //
+//   kRowThreads                        How many neighbouring items should share the work on a row.
 //   for_each(n, body)
 //   sum(n, value)                      Calls value(i) once for every i, and returns the total.
 //   scan(n, value, visit)              visit(i, value(i), sum of the values before i) wherever
 //                                      value(i) is not 0; returns the total. Calls value twice.
 //   histogram(n, bin)                  Returns kBins counts; a bin of kNoBin counts nowhere.
+//   sort(keys, first, n, bits, to, spare)
+//                                      A stable sort of 32-bit keys by their low bits. It pairs
+//                                      them with positions that count up from `first`.
 //   finish(body)                       Runs body() once, as the program's last step. Unless a pass
 //                                      came first, others may not have begun the program by then.
 #pragma once
@@ -43,7 +49,7 @@
 #include <type_traits>
 
 #include "emberkv/options.h"
-#include "src/backend/portable.h"
+#include "src/backend/sums.h"
 #include "src/memory/arena.h"
 
 namespace emberkv::detail {
@@ -90,6 +96,8 @@ struct Temporary {
 
 template <class K>
 struct Pairs {
+  EMBERKV_SHARED Pairs from(size_t first) const { return {keys + first, positions + first}; }
+
   K* keys;
   uint32_t* positions;
 };
@@ -144,6 +152,7 @@ struct OnlyJob {
   EMBERKV_SHARED void operator()(Team& team, size_t /*job*/) const {
     program(team);
   }
+  EMBERKV_SHARED static uint64_t work_before(size_t job) { return job; }
 
   Program program;
 };

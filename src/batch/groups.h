@@ -13,12 +13,6 @@
 
 namespace emberkv::detail {
 
-/// The sorted entries [begin, end).
-struct Run {
-  uint32_t begin;
-  uint32_t end;
-};
-
 /// With its arrays null, this describes a batch of distinct keys: each position is its own run.
 struct Groups {
   EMBERKV_SHARED uint32_t leader(size_t position) const {
@@ -128,7 +122,7 @@ struct HashLeaders : Grouping {
       slots.clear(position);
       groups.occurrences[position] = 1;
     });
-    team.for_each(size, [&](size_t i) { slots.claim(i, batch); });
+    team.for_each(size, [&](size_t i) { slots.claim(size - 1 - i, batch); });
     team.for_each(size, [&](size_t position) {
       const uint32_t leader = groups.leaders[position] = slots.leader(position);
       if (leader != position) atomic_add(&groups.occurrences[leader], 1);

@@ -18,19 +18,17 @@ struct TableKeys {
   uint64_t salt;
 };
 
-/// Each of the three steps is a pass over all positions.
+/// Each of the three steps is a pass. `distinct` is at least how many keys will claim slots, and
+/// clear() needs that many items.
 struct LeaderSlots {
-  EMBERKV_SHARED void clear(size_t position) const {
-    slots[2 * position] = slots[2 * position + 1] = 0;
-  }
+  EMBERKV_SHARED void clear(size_t i) const { slots[2 * i] = slots[2 * i + 1] = 0; }
 
-  /// Going backwards, a key's first claim is usually its highest, and the rest need no atomic.
-  EMBERKV_SHARED void claim(size_t i, const TableKeys& batch) const {
-    const auto position = static_cast<uint32_t>(size - 1 - i);
+  /// Go backwards: a key's first claim is then usually its highest, and the rest need no atomic.
+  EMBERKV_SHARED void claim(size_t position, const TableKeys& batch) const {
     const Key key = batch.keys[position];
     const uint32_t table = batch.table(position);
-    const uint32_t claim = position + 1;
-    const uint32_t slot_count = 2 * size;
+    const auto claim = static_cast<uint32_t>(position + 1);
+    const uint32_t slot_count = 2 * distinct;
     uint32_t slot =
         scale_hash(mix_bits(static_cast<uint64_t>(key) ^ mix_bits(batch.salt + table)), slot_count);
     for (;; slot = slot + 1 < slot_count ? slot + 1 : 0) {
@@ -48,9 +46,9 @@ struct LeaderSlots {
 
   EMBERKV_SHARED uint32_t leader(size_t position) const { return slots[places[position]] - 1; }
 
-  uint32_t* slots = nullptr;   // Two for each position: 1 + the last so far of some key, or 0.
+  uint32_t* slots = nullptr;   // Two for each key: 1 + the last so far of some key, or 0.
   uint32_t* places = nullptr;  // By position: its slot.
-  uint32_t size = 0;
+  uint32_t distinct = 0;
 };
 
 }  // namespace emberkv::detail

@@ -92,8 +92,11 @@ struct JsonReader {
       require(value.is_boolean(), "is not true or false");
       x = value.get<bool>();
     } else if constexpr (std::is_integral_v<T>) {
+      const bool negative = std::is_same_v<T, std::int64_t> && value.is_number_integer() &&
+                            !value.is_number_unsigned();
       require(
-          value.is_number_unsigned() && value.get<std::uint64_t>() <= std::numeric_limits<T>::max(),
+          negative || (value.is_number_unsigned() &&
+                       value.get<std::uint64_t>() <= std::uint64_t{std::numeric_limits<T>::max()}),
           "is not a whole number within its range");
       x = value.get<T>();
     } else if constexpr (std::is_floating_point_v<T>) {

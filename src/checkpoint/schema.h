@@ -60,6 +60,9 @@ template <class Json>
 void members(Json& json, Adam& x) {
   json("lr", x.lr)("beta1", x.beta1)("beta2", x.beta2)("eps", x.eps);
   json("weight_decay", x.weight_decay);
+  auto eps_after_correction = x.eps_after_correction ? std::optional(true) : std::nullopt;
+  json("eps_after_correction", eps_after_correction);
+  x.eps_after_correction = eps_after_correction.value_or(false);
 }
 
 template <class Json>
@@ -121,6 +124,7 @@ void members(Json& json, SavedTable& x) {
   if (json.trains) {
     json("initializer", x.settings.initializer)("optimizer", x.settings.optimizer);
     json("admit_after", x.settings.admit_after)("state_dim", x.state_dim);
+    json("padding_id", x.settings.padding_id);
   }
   json("parts", x.parts);
 }

@@ -1,132 +1,124 @@
-// The gradients that backward() keeps for step(), in the accumulating mode. A backward in which
-// some feature has no gradient passes through here too, and is applied at once.
-//
-// It keeps a copy of each backward's ids, Origins and gradients. step() lines these up as the
-// features of one batch and sorts that, so memory follows the batches and not the tables.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <vector>
 
-#include "src/embedding/step.h"
-#include "src/memory/scratch.h"
-#include "src/rows/copy.h"
+#include "src/embedding/merging.h"
 
 namespace emberkv::detail {
 
-struct KeptIds {
-  KeptIds(Arena& arena, size_t n)
-      : seal(arena.take<uint32_t>(1)), ids(arena.take<Key>(n)), origins(arena.take<Origin>(n)) {}
-
-  uint32_t* seal;
-  Key* ids;  // By position, as are the origins.
-  Origin* origins;
-};
-
-struct KeepIds : Step {
-  EMBERKV_SHARED void operator()(size_t position) const {
-    if (position == 0) {
-      check_seal();
-      *kept.seal = *record.seal == fingerprint ? serial : 0;
-    }
-    if (position >= size) return;
-    kept.ids[position] = record.ids[position];
-    kept.origins[position] = record.origins[position];
-  }
-
-  uint32_t serial;
-  KeptIds kept;
-};
-
-struct KeepLine {
-  EMBERKV_SHARED CopyJob operator()(size_t i) const {
-    return {reinterpret_cast<std::byte*>(kept + i * dim),
-            reinterpret_cast<const std::byte*>(span.line(i))};
-  }
-
-  Span span;
-  float* kept;
-  size_t dim;
-};
-
-inline bool lacks_gradient(const Span& span) { return span.values == nullptr && span.lines > 0; }
-
+/// The backwards that wait for a step. It refers to their tapes and gradients, and owns neither.
 class Backlog {
  public:
-  explicit Backlog(MemorySource source) : source_(std::move(source)) {}
+  struct Kept : KeptRecord {
+    CallFeatures call;
+  };
 
-  const std::vector<Span>& spans() const { return spans_; }
+  bool empty() const { return count_ == 0; }
+  size_t count() const { return count_; }
   size_t ids() const { return ids_; }
-  size_t lines() const { return lines_; }
+  const Kept& operator[](size_t i) const { return kept_[i]; }
 
-  /// Memory for the next backward. Blocks are reused from step to step.
-  Scratch& next_block() {
-    if (used_ == blocks_.size()) blocks_.emplace_back(source_);
-    return blocks_[used_];
+  bool uses_ids() const {
+    return std::any_of(kept_.begin(), end(), [](const Kept& kept) { return kept.uses_ids; });
   }
 
-  static size_t bytes_for(const Lineup& lineup, const std::vector<Learner>& learners) {
-    return measure([&](Arena& arena) {
-      [[maybe_unused]] const KeptIds ids(arena, lineup.size());
-      for (const Span& span : lineup.spans()) take_lines(arena, span, learners[span.table].dim);
-    });
+  /// A backward in which no feature has a gradient is left out.
+  void add(const CallFeatures& call, const Record& record, bool uses_ids) {
+    const std::vector<Span>& listed = call.listed();
+    if (call.layout() == nullptr && std::all_of(listed.begin(), listed.end(), lacks_gradient))
+      return;
+    if (count_ == kept_.size()) kept_.emplace_back();
+    Kept& kept = kept_[count_];
+    kept.call = call;
+    kept.record = record;
+    kept.uses_ids = uses_ids;
+    ids_ += call.size();
+    ++count_;
   }
 
-  /// The backward is not yet kept: its tape may turn out to be wrong.
-  template <class Queue>
-  KeptIds keep_ids(const Queue& queue, const Step& step, Arena& block) {
-    serial_ += 2;
-    const KeptIds ids(block, step.size);
-    queue.for_each(std::max(step.size, 1U), KeepIds{step, serial_, ids});
-    return ids;
+  void clear() { count_ = ids_ = 0; }
+
+  static bool lacks_gradients(const CallFeatures& call) {
+    return std::any_of(call.listed().begin(), call.listed().end(), lacks_gradient);
   }
 
-  template <class Queue>
-  void keep_gradients(const Queue& queue, const Lineup& lineup, const KeptIds& ids,
-                      const std::vector<Learner>& learners, Arena& block) {
-    for (const Span& span : lineup.spans()) {
-      if (lacks_gradient(span)) continue;
-      const size_t dim = learners[span.table].dim;
-      float* lines = take_lines(block, span, dim);
-      const RowShape shape(dim * sizeof(float), span.values,
-                           span.lines > 1 ? span.line(1) : nullptr);
-      copy_rows<Direction::kOutOfTable>(queue, span.lines, shape, KeepLine{span, lines, dim});
+  /// Otherwise the step can work straight from the only record.
+  bool needs_merging() const { return count_ > 1 || lacks_gradients(kept_[0].call); }
 
-      Span& kept = spans_.emplace_back(span);
-      kept.ids = ids.ids + span.first;
-      kept.values = lines;
-      kept.stride = dim;
-      kept.kept_origins = ids.origins + span.first;
-      kept.kept_first_line = span.first_line;
-      kept.kept_seal = ids.seal;
-      kept.expected_seal = serial_;
+  /// Lines up the features that have gradients. Those that do not use their ids come first, so the
+  /// last position of an id that is used brings its score.
+  const CallFeatures& merge() {
+    merged_.begin_list();
+    sources_.clear();
+    for (const bool uses_ids : {false, true}) {
+      for (uint32_t i = 0; i < count_; ++i) {
+        if (kept_[i].uses_ids == uses_ids) add_to_merged(i);
+      }
     }
-    ids_ += lineup.size();
-    lines_ += lineup.lines();
-    ++used_;
+    merged_.end_list();
+    merged_.bound_size(ids_);
+    return merged_;
   }
 
-  void clear() {
-    spans_.clear();
-    used_ = ids_ = lines_ = 0;
+  /// What a record needs to hold for all of them.
+  TapeContents contents() const {
+    TapeContents contents;
+    std::for_each(kept_.begin(), end(), [&](const Kept& kept) {
+      contents.factors |= kept.record.factors != nullptr;
+      contents.scores |= kept.record.scores != nullptr;
+      contents.uses |= kept.record.uses != nullptr || kept.uses_ids != kept_[0].uses_ids;
+    });
+    return contents;
   }
 
-  void release(Stream stream) noexcept {
-    for (Scratch& block : blocks_) block.release(stream);
+  // These two describe the latest merge().
+
+  size_t merge_bytes() const {
+    return count_ * sizeof(KeptRecord) + sources_.size() * sizeof(Source);
+  }
+
+  Merge put(Upload& upload, const Step& step) const {
+    const std::vector<Field>& fields = merged_.lineup().fields();
+    return {step, upload.put(count_, [&](size_t i) -> KeptRecord { return kept_[i]; }),
+            static_cast<uint32_t>(count_),
+            upload.put(fields.size(), [&](size_t k) { return sources_[fields[k].number]; })};
   }
 
  private:
-  static float* take_lines(Arena& arena, const Span& span, size_t dim) {
-    return arena.take<float>(span.lines * dim);
+  static bool lacks_gradient(const Span& span) {
+    return span.matrix.values == nullptr && span.lines > 0;
   }
 
-  MemorySource source_;
-  std::deque<Scratch> blocks_;
-  std::vector<Span> spans_;
-  size_t used_ = 0;
+  std::deque<Kept>::const_iterator end() const {
+    return kept_.begin() + static_cast<std::ptrdiff_t>(count_);
+  }
+
+  void add_to_merged(uint32_t i) {
+    const CallFeatures& call = kept_[i].call;
+    const std::vector<Field>& fields = call.lineup().fields();
+    for (uint32_t k = 0; k < fields.size(); ++k) {
+      Span span{};
+      if (call.layout() == nullptr) {
+        span = call.span(k);
+      } else {
+        span.table = fields[k].table;
+        span.size = static_cast<uint32_t>(call.most_ids({k, k + 1}));
+        span.lines = static_cast<uint32_t>(call.likely_lines({k, k + 1}));
+        span.matrix = call.flat().joined.from_column(fields[k].column);
+      }
+      if (lacks_gradient(span)) continue;
+      sources_.push_back({i, k, {span.first, span.first + span.size}});
+      merged_.add(span, fields[k].shape, fields[k].dim);
+    }
+  }
+
+  std::deque<Kept> kept_;  // The first `count_`. The others keep their memory for later steps.
+  size_t count_ = 0;
   size_t ids_ = 0;
-  size_t lines_ = 0;
-  uint32_t serial_ = 1;  // Odd, so that it is never the 0 of a bad tape.
+  CallFeatures merged_;
+  std::vector<Source> sources_;  // In the order of merged_'s features.
 };
 
 }  // namespace emberkv::detail

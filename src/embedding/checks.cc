@@ -1,6 +1,7 @@
 #include "src/embedding/checks.h"
 
 #include <cmath>
+#include <set>
 #include <string>
 #include <variant>
 
@@ -11,7 +12,6 @@ namespace emberkv::detail {
 namespace {
 
 using Need = Checks::Need;
-using Role = Checks::Role;
 using std::to_string;
 
 /// Checks the numbers of an initializer or optimizer. Each test is written so that a NaN fails it.
@@ -80,12 +80,14 @@ class NumberChecks {
   std::size_t table_;
 };
 
+void check_pooling(const Checks& checks, Pooling pooling) {
+  if (pooling < Pooling::kNone || pooling > Pooling::kMean) checks.fail("pooling is not a Pooling");
+}
+
 void check_feature(const Checks& checks, const Feature& feature) {
   checks.at_most("size", feature.size, "kMaxBatch", kMaxBatch);
   checks.at_most("bags", feature.bags, "kMaxBatch", kMaxBatch);
-  if (feature.pooling < Pooling::kNone || feature.pooling > Pooling::kMean) {
-    checks.fail("pooling is not a Pooling");
-  }
+  check_pooling(checks, feature.pooling);
   if (feature.pooling == Pooling::kNone && (feature.offsets != nullptr || feature.bags > 0)) {
     checks.fail("it has offsets or bags, but Pooling::kNone");
   }
@@ -94,14 +96,46 @@ void check_feature(const Checks& checks, const Feature& feature) {
   }
 }
 
-void check_inputs(Checks& checks, const Feature& feature) {
-  if (feature.weights != nullptr && feature.pooling != Pooling::kSum) {
-    checks.fail("weights are set, but only Pooling::kSum takes them");
+/// The arrays of a feature or a flat batch, which has this many bags and offsets.
+template <class Ids>
+void check_arrays(Checks& checks, const Ids& ids, std::size_t bags, std::size_t offsets) {
+  if (ids.offsets == nullptr && bags > 0 && ids.size % bags != 0) {
+    checks.fail("offsets is null, but " + to_string(ids.size) + " ids do not make " +
+                to_string(bags) + " bags of one size");
   }
-  const std::size_t end = feature.bags > 0 && feature.offsets_include_end ? 1 : 0;
-  checks.array("ids", feature.ids, feature.size, Role::kInput, Need::kRequired);
-  checks.array("offsets", feature.offsets, feature.bags + end, Role::kInput, Need::kRequired);
-  checks.array("weights", feature.weights, feature.size, Role::kInput, Need::kOptional);
+  checks.array("ids", ids.ids, ids.size, Checks::Role::kInput, Need::kRequired);
+  checks.array("offsets", ids.offsets, offsets, Checks::Role::kInput, Need::kOptional);
+  checks.array("weights", ids.weights, ids.size, Checks::Role::kInput, Need::kOptional);
+}
+
+void check_scores(Checks& checks, Purpose purpose, const Score* scores, std::size_t size,
+                  bool custom) {
+  if (!custom && scores != nullptr) {
+    checks.fail("scores are set, but only a table with Policy::kCustom takes them");
+  }
+  const bool needed = custom && purpose == Purpose::kUse;
+  checks.array("scores", scores, size, Checks::Role::kInput,
+               needed ? Need::kRequired : Need::kOptional);
+}
+
+Lines checked_matrix(Checks& checks, Purpose purpose, const Matrices& matrices, std::size_t i,
+                     std::size_t lines, std::size_t width, Need gradient) {
+  checks.at_most("the stride", matrices[i].stride, "kMaxBatch", kMaxBatch);
+  const Lines matrix = lines_of(matrices, i, width);
+  checks.at_most("the width of a row", width, "the stride", matrix.stride);
+  const bool backward = purpose == Purpose::kBackward;
+  const auto check = [&](const auto* values) {
+    checks.array(backward ? "its gradient" : "its output", values,
+                 lines > 0 ? (lines - 1) * matrix.stride + width : 0,
+                 backward ? Checks::Role::kInput : Checks::Role::kOutput,
+                 backward ? gradient : Need::kRequired);
+  };
+  if (matrix.type == ElementType::kFloat32) {
+    check(reinterpret_cast<const float*>(matrix.values));
+  } else {
+    check(reinterpret_cast<const Float16*>(matrix.values));
+  }
+  return matrix;
 }
 
 }  // namespace
@@ -119,53 +153,100 @@ void check_table(const EmbeddingTable& table, std::size_t number) {
   checks.require(table.admission_counters <= kMaxAdmissionCounters,
                  "admission_counters is more than " + to_string(kMaxAdmissionCounters));
   std::visit(checks, table.initializer);
-  std::visit(checks, table.optimizer);
+  check_optimizer(table.optimizer, number);
+}
+
+void check_optimizer(const Optimizer& optimizer, std::size_t table) {
+  std::visit(NumberChecks(table), optimizer);
 }
 
 void check_lr(const Checks& checks, float lr) {
   if (!std::isfinite(lr) || lr < 0) checks.fail("lr is negative or not finite");
 }
 
-Span checked_span(Checks& checks, StepKind kind, const Feature& feature, Matrix<const float> matrix,
-                  const Learner& learner, Policy policy) {
+Span checked_span(Checks& checks, Purpose purpose, Feature feature, const Matrices& matrices,
+                  std::size_t i, const Learner& learner, Policy policy) {
   check_feature(checks, feature);
-  Span span{};
-  span.table = static_cast<uint32_t>(feature.table);
-  span.shape = learner.shape;
-  span.size = static_cast<uint32_t>(feature.size);
-  if (kind == StepKind::kPrefetch) {
-    checks.array("ids", feature.ids, feature.size, Role::kInput, Need::kRequired);
-    span.ids = feature.ids;
-    return span;
+  if (purpose == Purpose::kPrefetch) feature = {feature.table, feature.ids, feature.size};
+  Span span = span_of(feature, learner.padding);
+  span.number = static_cast<uint32_t>(i);
+  if (purpose != Purpose::kPrefetch) {
+    span.matrix =
+        checked_matrix(checks, purpose, matrices, i, span.lines, learner.dim, Need::kOptional);
   }
+  if (purpose == Purpose::kBackward) return span;
 
-  span.lines = static_cast<uint32_t>(feature.output_rows());
-  span.pooling = feature.pooling;
-  span.values = const_cast<float*>(matrix.values);  // Gradients are only read.
-  span.stride = matrix.stride != 0 ? matrix.stride : learner.dim;
-
-  const bool backward = kind == StepKind::kBackward;
-  checks.at_most("the table's dim", learner.dim, "the stride", span.stride);
-  checks.at_most("the stride", span.stride, "kMaxBatch", kMaxBatch);
-  checks.array(backward ? "its gradient" : "its output", span.values,
-               span.lines > 0 ? (span.lines - 1) * span.stride + learner.dim : 0,
-               backward ? Role::kInput : Role::kOutput,
-               backward ? Need::kOptional : Need::kRequired);
-  if (backward) return span;
-
-  check_inputs(checks, feature);
-  span.ids = feature.ids;
-  span.offsets = feature.offsets;
-  span.offsets_include_end = feature.offsets_include_end;
-  span.weights = feature.weights;
-  if (policy != Policy::kCustom && feature.scores != nullptr) {
-    checks.fail("scores are set, but only a table with Policy::kCustom takes them");
+  if (feature.weights != nullptr && feature.pooling != Pooling::kSum) {
+    checks.fail("weights are set, but only Pooling::kSum takes them");
   }
-  if (policy == Policy::kCustom && kind == StepKind::kForward) {
-    checks.array("scores", feature.scores, feature.size, Role::kInput, Need::kRequired);
-    span.scores = feature.scores;
-  }
+  const std::size_t end = feature.bags > 0 && feature.offsets_include_end ? 1 : 0;
+  check_arrays(checks, feature, feature.bags, feature.bags + end);
+  check_scores(checks, purpose, feature.scores, feature.size, policy == Policy::kCustom);
   return span;
+}
+
+Lines check_flat_batch(Checks& checks, Purpose purpose, const FlatLayout& layout,
+                       const FlatBatch& batch, const Matrices& matrices) {
+  checks.at_most("batch.features", batch.features, "kMaxBatch", kMaxBatch);
+  checks.at_most("batch.bags", batch.bags, "kMaxBatch", kMaxBatch);
+  const std::size_t bags = batch.features * batch.bags;
+  check_totals(checks, batch.size, bags);
+  if (batch.features < layout.features ||
+      (!layout.pooled && batch.features != layout.columns.size())) {
+    checks.fail("the batch has " + to_string(batch.features) + " features, but the layout is for " +
+                to_string(layout.pooled ? layout.features : layout.columns.size()));
+  }
+  if (bags == 0 && batch.size > 0) checks.fail("the batch has ids, but no bags");
+  if (purpose != Purpose::kBackward) {
+    if (batch.weights != nullptr && (layout.takes_mean || !layout.pooled)) {
+      checks.fail("weights are set, but only Pooling::kSum takes them");
+    }
+    check_arrays(checks, batch, bags, bags + 1);
+    check_scores(checks, purpose, batch.scores, batch.size, layout.takes_scores);
+  }
+  if (purpose == Purpose::kPrefetch) return {};
+  return checked_matrix(checks, purpose, matrices, 0, layout.pooled ? batch.bags : batch.size,
+                        layout.width, Need::kRequired);
+}
+
+void check_totals(const Checks& checks, std::size_t ids, std::size_t lines) {
+  checks.at_most("the number of ids", ids, "kMaxBatch", kMaxBatch);
+  checks.at_most("the number of output rows", lines, "kMaxBatch", kMaxBatch);
+}
+
+FlatLayout checked_layout(const Checks& checks, const std::vector<Column>& columns,
+                          const std::vector<EmbeddingTable>& tables,
+                          const std::vector<Learner>& learners) {
+  if (columns.empty()) checks.fail("there are no columns");
+  FlatLayout layout;
+  layout.columns = columns;
+  layout.pooled = columns[0].pooling != Pooling::kNone;
+  std::set<std::size_t> named;
+  for (const auto& [feature, table, pooling] : columns) {
+    checks.at_most("a column's table", table, "the last table's number", tables.size() - 1);
+    checks.at_most("a column's feature", feature, "kMaxBatch", kMaxBatch);
+    check_pooling(checks, pooling);
+    const Learner& learner = learners[table];
+    if (!named.insert(feature).second)
+      checks.fail("two columns name feature " + to_string(feature));
+    if (layout.pooled != (pooling != Pooling::kNone)) checks.fail("only some columns are pooled");
+    if (!layout.pooled && learner.dim != learners[columns[0].table].dim) {
+      checks.fail("the columns are unpooled, but their tables differ in dim");
+    }
+    const std::size_t column = layout.pooled ? layout.width : 0;
+    layout.lineup.add({static_cast<uint32_t>(feature), static_cast<uint32_t>(table), learner.shape,
+                       learner.dim, pooling, static_cast<uint32_t>(column)});
+    layout.width = column + learner.dim;
+    layout.takes_mean |= pooling == Pooling::kMean;
+    layout.takes_scores |= tables[table].options.policy == Policy::kCustom;
+  }
+  checks.at_most("the width of the output", layout.width, "kMaxBatch", kMaxBatch);
+  layout.features = *named.rbegin() + 1;
+  layout.lineup.close();
+  for (std::size_t k = 0; k < columns.size(); ++k) {
+    layout.in_order &= layout.lineup.fields()[k].number == k;
+  }
+  return layout;
 }
 
 }  // namespace emberkv::detail

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <type_traits>
 
+#include "src/backend/sums.h"
 #include "src/embedding/initializer.h"
 #include "src/rows/arithmetic.h"
-#include "src/rows/sum_tree.h"
 
 namespace emberkv::detail {
 
@@ -51,18 +51,89 @@ struct Format {
   }
 };
 
+/// Rows whose element type only the running program knows, such as an output or its gradient.
+struct Lines {
+  EMBERKV_SHARED uint32_t element_bytes() const { return type == ElementType::kFloat32 ? 4 : 2; }
+
+  EMBERKV_SHARED std::byte* line(size_t i) const { return values + i * stride * element_bytes(); }
+
+  EMBERKV_SHARED Lines from_column(size_t column) const {
+    return {values + column * element_bytes(), stride, type};
+  }
+
+  bool suit_width(uint32_t width) const {
+    return stride % width == 0 &&
+           reinterpret_cast<uintptr_t>(values) % (size_t{width} * element_bytes()) == 0;
+  }
+
+  std::byte* values;
+  uint32_t stride;  // In elements.
+  ElementType type;
+};
+
+/// A piece of such a row. Loading leaves its bits as they are, so that the load can be in flight.
+template <int kWidth>
+struct AnyPiece {
+  using Floats = Vector<float, kWidth>;
+  using Halves = Vector<std::uint16_t, kWidth>;
+
+  template <Reuse kReuse = Reuse::kLikely>
+  EMBERKV_SHARED static AnyPiece load(const std::byte* row, ElementType type, uint32_t piece) {
+    AnyPiece loaded{};
+    if (type == ElementType::kFloat32) {
+      loaded.bits = load_piece<Floats, kReuse>(row, piece);
+    } else {
+      const auto halves = load_piece<Halves, kReuse>(row, piece);
+      memcpy(&loaded.bits, &halves, sizeof(halves));
+    }
+    return loaded;
+  }
+
+  EMBERKV_SHARED Floats widened(ElementType type) const {
+    if (type == ElementType::kFloat32) return bits;
+    return type == ElementType::kFloat16 ? widened_from<Float16>() : widened_from<BFloat16>();
+  }
+
+  template <Reuse kReuse = Reuse::kLikely>
+  EMBERKV_SHARED static void store(std::byte* row, ElementType type, uint32_t piece,
+                                   const Floats& floats) {
+    if (type == ElementType::kFloat32) return store_piece<kReuse>(row, piece, floats);
+    Halves halves;
+    for (int c = 0; c < kWidth; ++c) {
+      halves.lanes[c] = type == ElementType::kFloat16 ? nearest<Float16>(floats.lanes[c]).bits
+                                                      : nearest<BFloat16>(floats.lanes[c]).bits;
+    }
+    store_piece<kReuse>(row, piece, halves);
+  }
+
+  template <class Element>
+  EMBERKV_SHARED Floats widened_from() const {
+    Vector<Element, kWidth> elements;
+    memcpy(&elements, &bits, sizeof(elements));
+    return Format<Element, kWidth>::widened(elements);
+  }
+
+  Floats bits;
+};
+
 inline constexpr int kWide = 4;
+
+/// Calls body(std::integral_constant), with the width of a piece.
+template <class Body>
+void with_width(bool wide, const Body& body) {
+  if (wide) return body(std::integral_constant<int, kWide>{});
+  body(std::integral_constant<int, 1>{});
+}
 
 /// Calls body(Format{}). Pieces are `wide` only if every row of the pass is aligned for that.
 template <class Body>
 void with_format(ElementType type, bool wide, const Body& body) {
-  const auto with_width = [&](auto element) {
-    if (wide) return body(Format<decltype(element), kWide>{});
-    body(Format<decltype(element), 1>{});
-  };
-  if (type == ElementType::kFloat16) return with_width(Float16{});
-  if (type == ElementType::kBFloat16) return with_width(BFloat16{});
-  with_width(float{});
+  with_width(wide, [&](auto width) {
+    constexpr int kWidth = decltype(width)::value;
+    if (type == ElementType::kFloat16) return body(Format<Float16, kWidth>{});
+    if (type == ElementType::kBFloat16) return body(Format<BFloat16, kWidth>{});
+    body(Format<float, kWidth>{});
+  });
 }
 
 }  // namespace emberkv::detail

@@ -1,347 +1,331 @@
-// The training step, written once for both backends. One sort serves all tables and both
-// directions:
+// The training step, written once for both backends. Every kind of call is made of the same parts:
 //
-//   lookup     read_features -> FindId -> gather
-//   forward    read_features -> the same, beside group_by_leader -> upsert_ids
-//   backward                    the forward's runs -> update_rows, or into the Backlog
-//   step       read_features -> group_by_leader    -> update_rows
-//   prefetch   read_features -> PlanTableMoves     -> the Prefetcher
+//   lookup, read   pool
+//   forward        pool -> group_ids -> place
+//   backward                            place -> update_rows
+//   apply     (merge) -> group_ids   -> place -> update_rows
 //
-// An id without a row reads what its row would start with, so a forward's outputs need not wait for
-// its upsert, nor for the sort that the upsert needs.
+// An id without a row reads what its row would start with, so outputs never wait for an insert.
 #pragma once
 
-#include <array>
-#include <cstdio>
-
 #include "src/embedding/backlog.h"
-#include "src/embedding/embeddings_base.h"
-#include "src/embedding/gather.h"
-#include "src/embedding/place_ids.h"
-#include "src/embedding/read_features.h"
+#include "src/embedding/copying.h"
+#include "src/embedding/folding.h"
+#include "src/embedding/grouping.h"
+#include "src/embedding/reading.h"
 #include "src/embedding/step_scratch.h"
 #include "src/embedding/update.h"
-#include "src/table/prefetcher.h"
 
 namespace emberkv::detail {
 
 template <class Backend>
-class FusedEmbeddings final : public EmbeddingsBase<Backend> {
-  using Base = EmbeddingsBase<Backend>;
+class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
+  using Base = ReadingEmbeddings<Backend>;
   using Queue = typename Backend::Queue;
-  using Base::options_, Base::tables_;
-  using typename Base::Turns;
+  using Base::options_, Base::tables_, Base::upload_;
+  using typename Base::Visit;
 
  public:
-  FusedEmbeddings(TableCores cores, const std::vector<EmbeddingTable>& tables,
-                  const EmbeddingOptions& options)
-      : Base(std::move(cores), tables, options),
-        backlog_(tables_[0].memory()),
-        prefetcher_(tables_[0].memory(), kForEmbeddings) {}
+  using Base::Base;
 
   ~FusedEmbeddings() override {
     tables_[0].when_idle([&](Stream stream) {
-      backlog_.release(stream);
-      prefetcher_.release(stream);
+      scratch_.release(stream);
+      for (Scratch& copy : copies_) copy.release(stream);
     });
   }
 
-  void lookup(const std::vector<Feature>& features, const Outputs& outputs,
-              Stream stream) override {
-    Turns turns(tables_, "lookup", stream);
-    line_up(turns, StepKind::kLookup, features, outputs);
-    if (features.empty()) return;
-    const StepScratch scratch = take_scratch(turns, StepKind::kLookup, {});
-    commit_prefetch_of(turns, features, stream);
-    read_features(turns.queue(), lineup_, scratch.upsert);
-    check_on_device(turns);
-    const Upsert& step = scratch.upsert;
-    turns.queue().for_each(step.size, FindId{step});
-    turns.queue().run_teams(step.spans.slice_count, lineup_.longest_slice(), CountHits{step});
-    gather_outputs(turns, turns.queue(), scratch);
+  void forward(const Input& input, const Matrices& outputs, Tape tape, Stream stream) override {
+    Visit visit(tables_, "forward", stream);
+    const CallFeatures& call = this->line_up(visit, Purpose::kUse, input, outputs);
+    if (call.empty()) return;
+    Record record = this->record_on(visit, call, tape, TapeContents::for_forward());
+    check_may_insert(visit, call);
+
+    TapeContents contents = TapeContents::for_forward();
+    contents.scores = call.contents().scores;
+    const StepNeeds needs = needs_of(visit, call, {true, true, false});
+    StepScratch scratch = take_scratch(visit, [&](Arena& arena) {
+      if (contents.scores) record.scores = arena.take<Score>(call.size());
+      return StepScratch::lay_out<Queue>(arena, call, this->step_on(record), contents, needs);
+    });
+    scratch.step.uses_ids = true;
+
+    this->pool(visit, input, call, record, false);
+    send_lineup(visit, call, scratch);
+    group_ids(visit.queue(), scratch.step, call.size(), scratch.spare);
+    place(visit, call, scratch, std::nullopt);
   }
 
-  void forward(const std::vector<Feature>& features, const Outputs& outputs, Tape tape,
-               Stream stream) override {
-    Turns turns(tables_, "forward", stream);
-    line_up(turns, StepKind::kForward, features, outputs);
-    if (features.empty()) return;
-    check_tape(turns, tape);
-    for (const Slice& slice : lineup_.slices()) {
-      tables_[slice.table].check_may_insert(turns, turns.first());
-    }
-
-    const StepScratch scratch = take_scratch(turns, StepKind::kForward, tape);
-    const Upsert& upsert = scratch.upsert;
-    commit_prefetch_of(turns, features, stream);
-    read_features(turns.queue(), lineup_, upsert, scratch.search);
-    check_on_device(turns);
-    turns.queue().side_by_side([&](const Queue& queue) { group_ids(queue, scratch); },
-                               [&](const Queue& queue) {
-                                 queue.for_each(upsert.size, FindId{upsert});
-                                 gather_outputs(turns, queue, scratch);
-                               });
-    size_t work = 0;
-    for (const Slice& slice : lineup_.slices()) {
-      auto& table = tables_[slice.table];
-      table.grow_to_fit(turns.first(), slice.size, IsNewId{upsert, slice.first}, upsert.counter);
-      work = std::max(work, team_work(slice.size, table.capacity(turns.first())));
-    }
-    const auto order =
-        host_order(turns, turns.queue(), scratch, TableAt{upsert.learners, upsert.tables});
-    upsert_ids(order, upsert, work, widest_dim());
-    if (order.sorts()) {
-      turns.queue().run_teams(upsert.spans.slice_count, lineup_.longest_slice(),
-                              RebalanceTable{upsert, scratch.rebalance});
-      order.transfer(upsert.size, tiered_tables(turns).strides, scratch.rebalance);
-    }
-  }
-
-  void prefetch(const std::vector<Feature>& features, Stream stream) override {
-    Turns turns(tables_, "prefetch", stream);
-    line_up(turns, StepKind::kPrefetch, features, Outputs());
-    turns.at_most("the number of ids", lineup_.size(), "half of kMaxBatch", kMaxBatch / 2);
-    turns.outside_capture(turns.first(), "a prefetch, which outlasts its call");
-    prefetcher_.commit(turns.first());
-    if (lineup_.size() == 0) return;
-
-    for (const Slice& slice : lineup_.slices()) {
-      tables_[slice.table].reserve_spares(turns.first(), kForEmbeddings, slice.size);
-    }
-    const Moves& moves =
-        prefetcher_.prepare(turns.first(), lineup_.size(), tiered_tables(turns).strides);
-    const StepScratch scratch = take_scratch(turns, StepKind::kPrefetch, {});
-    read_features(turns.queue(), lineup_, scratch.upsert);
-    turns.queue().run_teams(lineup_.slices().size(), lineup_.longest_slice(),
-                            PlanTableMoves{scratch.upsert, scratch.rebalance.wanting, moves});
-    for (size_t t = 0; t < tables_.size(); ++t) tables_[t].leave_room_aside(turns.first());
-    prefetcher_.start(turns, stream, first_ids(features));
-  }
-
-  void backward(const std::vector<Feature>& features, const Gradients& gradients, Tape tape,
-                Stream stream) override {
-    Turns turns(tables_, "backward", stream);
-    line_up(turns, StepKind::kBackward, features, gradients);
-    if (features.empty()) return;
-    check_tape(turns, tape);
-    const StepScratch scratch = take_scratch(turns, StepKind::kBackward, tape);
-    if (options_.accumulate) return keep_for_step(turns, scratch.upsert);
-    if (std::any_of(lineup_.spans().begin(), lineup_.spans().end(), lacks_gradient)) {
+  void backward(const Input& input, const Matrices& gradients, Tape tape, Stream stream) override {
+    Visit visit(tables_, "backward", stream);
+    CallFeatures& call = this->line_up(visit, Purpose::kBackward, input, gradients);
+    if (call.empty()) return;
+    const Record record = this->record_on(visit, call, tape, TapeContents::for_forward());
+    if (options_.accumulate) return keep_copy(visit, call, record);
+    if (Backlog::lacks_gradients(call)) {
       // The tape's runs mix all features, so those that have a gradient are grouped afresh.
-      backlog_.clear();
-      keep_for_step(turns, scratch.upsert);
-      return apply_backlog(turns, nullptr);
+      forget_backlog();
+      add_to_backlog(visit, call, record, false);
+      apply_backlog(visit, {}, {});
+    } else {
+      const StepNeeds needs = needs_of(visit, call, {false, false, true});
+      StepScratch scratch = take_scratch(visit, [&](Arena& arena) {
+        return StepScratch::lay_out<Queue>(arena, call, this->step_on(record),
+                                           TapeContents::for_forward(), needs);
+      });
+      send_lineup(visit, call, scratch);
+      update(visit, call, scratch, {});
     }
-    upload_lineup(turns.queue(), lineup_, scratch.upsert, nullptr);
-    update(turns, scratch, nullptr);
-    check_on_device(turns);
+    this->check_on_device(visit);
   }
 
   void step(const float* scale, Stream stream) override {
-    Turns turns(tables_, "step", stream);
+    Visit visit(tables_, "step", stream);
     if (!options_.accumulate) {
-      turns.fail("backward has done the update, as options.accumulate is off");
+      visit.fail("backward has done the update, as options.accumulate is off");
     }
-    turns.array("scale", scale, 1, Checks::Role::kInput, Checks::Need::kOptional);
-    turns.buffers(tables_[0].backend());
-    throw_fault(turns, true);
-    apply_backlog(turns, scale);
+    visit.array("scale", scale, 1, Checks::Role::kInput, Checks::Need::kOptional);
+    visit.buffers(tables_[0].backend());
+    this->throw_fault(visit, true);
+    apply_backlog(visit, {1, scale}, {});
   }
 
   void drop_gradients(Stream stream) override {
-    const Turns turns(tables_, "drop_gradients", stream);
-    backlog_.clear();
+    const Visit visit(tables_, "drop_gradients", stream);
+    forget_backlog();
+  }
+
+  void keep(const Input& input, const Matrices& gradients, Tape tape, bool uses,
+            Stream stream) override {
+    Visit visit(tables_, "backward", stream);
+    const CallFeatures& call = this->line_up(visit, Purpose::kBackward, input, gradients);
+    add_to_backlog(visit, call, this->record_on(visit, call, tape, call.contents()), uses);
+  }
+
+  void apply(const Scaling& scaling, const Rate& rate, Stream stream) override {
+    const Visit visit(tables_, "step", stream);
+    this->throw_fault(visit, true);
+    apply_backlog(visit, scaling, rate);
+  }
+
+  void gradient_norms(const Scaling& scaling, float* norms, size_t size, Stream stream) override {
+    const Visit visit(tables_, "gradient_norms", stream);
+    visit.at_most("the number of kept ids", backlog_.ids(), "that of the norms", size);
+    fill(visit.queue(), norms, size, 0.0F);
+    if (backlog_.empty()) return;
+    sum_backlog(visit, scaling, StoreNorm{{}, norms});
+  }
+
+  std::vector<DistinctIds> count_kept(Stream stream) override {
+    const Visit visit(tables_, "count_kept", stream);
+    visit.outside_capture("the count of the kept ids, which waits");
+    if (backlog_.empty()) return {};
+    const auto& [call, scratch] = grouped_backlog(visit);
+    const Lineup& lineup = call->lineup();
+    std::vector<uint64_t> counts(lineup.slice_count());
+    visit.queue().run_teams(counts.size(), call->size(), NumberRuns{scratch.step, scratch.counts});
+    visit.queue().copy_and_wait(counts.data(), scratch.counts, counts.size() * sizeof(uint64_t));
+    this->throw_fault(visit, true);
+
+    distinct_.clear();
+    for (size_t s = 0; s < counts.size(); ++s) distinct_.push_back({lineup.table_of(s), counts[s]});
+    return distinct_;
+  }
+
+  void fold(const Scaling& scaling, Key* ids, const Matrices& sums, Tape tape,
+            Stream stream) override {
+    Visit visit(tables_, "fold", stream);
+    if (distinct_.empty()) visit.fail("count_kept() must come right before");
+    std::vector<Feature> features;
+    for (const auto [table, count] : distinct_) features.push_back({table, nullptr, count});
+    const CallFeatures& folded = this->line_up(visit, Purpose::kBackward, features, sums);
+    const Record record = this->record_on(visit, folded, tape, TapeContents::for_fold());
+    const auto& [call, scratch] = grouped_backlog(visit);
+    upload_.begin(tables_[0].borrow_scratch(visit, Upload::bytes_for(folded)));
+    const Positions positions = upload_.put(folded, record);
+
+    upload_.send(visit.queue());
+    const Step& step = scratch.step;
+    visit.queue().for_each(call->size() + 1, FoldId{step, positions, record, ids});
+    sum_backlog(visit, scaling,
+                StoreSum<FoldedLine>{{}, {step.lineup.fields, step.rows, positions.listed}});
+    const bool uses = backlog_.uses_ids();
+    forget_backlog();
+    add_to_backlog(visit, folded, record, uses);
   }
 
  private:
-  // Checking.
+  /// The backlog as one call, with its ids grouped.
+  struct Grouped {
+    const CallFeatures* call;
+    StepScratch scratch;
+  };
 
-  template <class Float>
-  void line_up(const Turns& turns, StepKind kind, const std::vector<Feature>& features,
-               const std::vector<Matrix<Float>>& matrices) {
-    throw_fault(turns, true);
-    if (options_.check_offsets) {
-      turns.outside_capture(turns.first(), "options.check_offsets, which waits");
-    }
-    const bool prefetches = kind == StepKind::kPrefetch;
-    if (!prefetches && matrices.size() != features.size()) {
-      turns.fail("there are " + std::to_string(features.size()) + " features, but " +
-                 std::to_string(matrices.size()) + " matrices");
-    }
-    size_t ids = 0;
-    size_t lines = 0;
-    lineup_.clear();
-    for (size_t f = 0; f < features.size(); ++f) {
-      std::array<char, 64> name{};
-      std::snprintf(name.data(), name.size(), "%s, features[%zu]", turns.call(), f);
-      Checks checks = turns.renamed(name.data());
-      const Learner& learner = this->learner(checks, features[f].table);
-      auto& table = tables_[features[f].table];
-      const auto [values, stride] = prefetches ? Matrix<Float>() : matrices[f];
-      const Span span = checked_span(checks, kind, features[f], {values, stride}, learner,
-                                     table.options().policy);
-      if (!prefetches || table.storage(turns.first()).most_moves() > 0) lineup_.add(span);
-      checks.buffers(tables_[0].backend());
-      check_totals(turns, ids += features[f].size, lines += features[f].output_rows());
-    }
-    lineup_.close();
+  // Keeping.
+
+  void add_to_backlog(const Visit& visit, const CallFeatures& call, const Record& record,
+                      bool uses) {
+    check_totals(visit, backlog_.ids() + call.size(), 0);
+    check_same_capture(visit);
+    forget_grouping();
+    backlog_.add(call, record, uses);
   }
 
-  static void check_totals(const Checks& checks, size_t ids, size_t lines) {
-    checks.at_most("the number of ids", ids, "kMaxBatch", kMaxBatch);
-    checks.at_most("the number of output rows", lines, "kMaxBatch", kMaxBatch);
-  }
-
-  void check_tape(Turns& turns, Tape tape) const {
-    const size_t needed = EmbeddingCore::tape_bytes(lineup_.size());
-    if (tape.bytes < needed) {
-      turns.fail("the tape has " + std::to_string(tape.bytes) + " bytes, but tape_bytes(" +
-                 std::to_string(lineup_.size()) + ") is " + std::to_string(needed));
-    }
-    turns.array("tape.memory", static_cast<const uint64_t*>(tape.memory), needed / sizeof(uint64_t),
-                Checks::Role::kOutput, Checks::Need::kRequired);
-    turns.buffers(tables_[0].backend());
-  }
-
-  /// Throws for what the passes so far have found, if that takes no wait or a wait was asked for.
-  void check_on_device(const Turns& turns) {
-    if (tables_[0].options().device == Device::kGpu && !options_.check_offsets) return;
-    fetch(turns.queue(), tables_.fault());
-    throw_fault(turns, false);
-  }
-
-  void throw_fault(const Checks& checks, bool earlier) {
-    const Fault fault = __atomic_exchange_n(tables_.fault(), kNoFault, __ATOMIC_RELAXED);
-    if (fault == kNoFault) return;
-    const std::string when = earlier ? "in an earlier call, " : "";
-    if (fault == kWrongTape) {
-      checks.fail(when + "the tape is not that of a forward on these features");
-    }
-    checks.fail(
-        when + "the offsets of features[" + std::to_string(fault - 1) +
-        "] must rise from 0 to at most the number of ids, and an included end must equal it");
+  void keep_copy(const Visit& visit, CallFeatures& call, const Record& record) {
+    if (backlog_.count() == copies_.size()) copies_.emplace_back(tables_[0].memory());
+    const size_t bytes =
+        measure([&](Arena& arena) { copy_backward<Queue>(nullptr, arena, call, record, nullptr); });
+    Arena arena(tables_[0].borrow(copies_[backlog_.count()], visit, bytes));
+    const Record copy = copy_backward(&visit.queue(), arena, call, record, tables_.fault());
+    this->check_on_device(visit);
+    add_to_backlog(visit, call, copy, false);
   }
 
   /// The backlog lives on the host, so it cannot follow the replays of a graph.
-  void check_same_capture(const Turns& turns) {
-    const uint64_t capture = turns.first().capture_id();
-    if (!backlog_.spans().empty() && capture != backlog_capture_) {
-      turns.fail("a graph must capture a step together with all its backwards; see drop_gradients");
+  void check_same_capture(const Visit& visit) {
+    if (!backlog_.empty() && visit.capture_id() != backlog_capture_) {
+      visit.fail("a graph must capture a step together with all its backwards; see drop_gradients");
     }
-    backlog_capture_ = capture;
+    backlog_capture_ = visit.capture_id();
+  }
+
+  void forget_grouping() {
+    grouped_.reset();
+    distinct_.clear();
+  }
+
+  void forget_backlog() {
+    backlog_.clear();
+    forget_grouping();
+  }
+
+  void before_rows_move(const Visit& visit) override {
+    Base::before_rows_move(visit);
+    forget_grouping();  // Its scratch may not suit a table that gains a tier.
+  }
+
+  /// A norm and the step after it share this work.
+  Grouped& grouped_backlog(const Visit& visit) {
+    check_same_capture(visit);
+    if (grouped_) return *grouped_;
+    const bool merges = backlog_.needs_merging();
+    const CallFeatures& call = merges ? backlog_.merge() : backlog_[0].call;
+    const TapeContents contents = backlog_.contents();
+    StepNeeds needs = needs_of(visit, call, {true, backlog_.uses_ids(), true});
+    if (merges) needs.upload_bytes += backlog_.merge_bytes();
+    StepScratch scratch = take_scratch(visit, [&](Arena& arena) {
+      Record record = backlog_[0].record;
+      if (merges) record = Record(arena, call.size(), call.lineup().fields().size(), contents);
+      return StepScratch::lay_out<Queue>(arena, call, this->step_on(record), contents, needs);
+    });
+    Step& step = scratch.step;
+    step.uses_ids = needs.admits;
+
+    if (merges) {
+      upload_.begin(scratch.upload);
+      step.lineup = upload_.put(call, step.record);
+      step.lineup.starts = step.record.starts;
+      const Merge merge = backlog_.put(upload_, step);
+      upload_.send(visit.queue());
+      merge_records(visit.queue(), merge, call.size());
+    } else {
+      send_lineup(visit, call, scratch);
+    }
+    group_ids(visit.queue(), step, call.size(), scratch.spare);
+    return grouped_.emplace(Grouped{&call, scratch});
+  }
+
+  template <class Sink>
+  void sum_backlog(const Visit& visit, const Scaling& scaling, const Sink& sink) {
+    auto [call, scratch] = grouped_backlog(visit);
+    scratch.step.scaling = scaling;
+    for (const Stretch& stretch : call->lineup().stretches()) {
+      with_width(call->is_wide(stretch), [&, &call = call, &scratch = scratch](auto width) {
+        sum_gradients<decltype(width)::value>(visit.queue(), *call, scratch.step, stretch, sink,
+                                              scratch.for_sums);
+      });
+    }
+  }
+
+  void apply_backlog(const Visit& visit, const Scaling& scaling, const Rate& rate) {
+    if (backlog_.empty()) return;
+    auto [call, scratch] = grouped_backlog(visit);
+    if (scratch.step.uses_ids) check_may_insert(visit, *call);
+    scratch.step.scaling = scaling;
+    update(visit, *call, scratch, rate);
+    forget_backlog();
   }
 
   // Running.
 
-  uint32_t widest_dim() const {
-    uint32_t widest = 1;
-    for (const Stretch& stretch : lineup_.stretches()) widest = std::max(widest, like(stretch).dim);
-    return widest;
+  StepNeeds needs_of(const Visit& visit, const CallFeatures& call, StepNeeds needs) const {
+    needs.upload_bytes = Upload::bytes_for(call);
+    needs.only_lru = this->only_lru_;
+    needs.rebalances = this->tiered_tables(visit, call).possible;
+    return needs;
   }
 
-  const Learner& like(const Stretch& stretch) const { return tables_.learners()[stretch.shape]; }
-
-  StepScratch take_scratch(const Turns& turns, StepKind kind, Tape tape) {
-    const TieredTables tiered = tiered_tables(turns);
-    const auto lay_out = [&](Arena& arena) {
-      return StepScratch::lay_out<Queue>(arena, lineup_, kind, tape, widest_dim(), tiered);
-    };
-    Arena arena(tables_[0].borrow_scratch(turns.first(), measure(lay_out)));
-    StepScratch scratch = lay_out(arena);
-    scratch.upsert.learners = tables_.learners_on_device();
-    scratch.upsert.fault = tables_.fault();
-    scratch.upsert.fingerprint = lineup_.fingerprint(reinterpret_cast<uintptr_t>(this));
-    return scratch;
+  template <class LayOut>
+  StepScratch take_scratch(const Visit& visit, const LayOut& lay_out) {
+    forget_grouping();
+    Arena arena(tables_[0].borrow(scratch_, visit, measure(lay_out)));
+    return lay_out(arena);
   }
 
-  void group_ids(const Queue& queue, const StepScratch& scratch) const {
-    const Step& step = scratch.upsert;
-    if (step.size == 0) return;
-    const uint32_t* tables = step.spans.slice_count > 1 ? step.tables : nullptr;
-    uint64_t salt = step.fingerprint;
-    for (const Slice& slice : lineup_.slices()) salt += tables_[slice.table].options().hash_seed;
-    group_by_leader(queue, {step.record.ids, tables, salt}, scratch.search, scratch.for_grouping);
+  void send_lineup(const Visit& visit, const CallFeatures& call, StepScratch& scratch) {
+    upload_.begin(scratch.upload);
+    scratch.step.lineup = upload_.put(call, scratch.step.record);
+    upload_.send(visit.queue());
   }
 
-  void gather_outputs(const Turns& turns, const Queue& queue, const StepScratch& scratch) const {
-    const Upsert& step = scratch.upsert;
-    if (const TieredTables tiered = tiered_tables(turns); tiered.present) {
-      host_order(turns, queue, scratch, TableAt{step.learners, step.tables})
-          .transfer(step.size, tiered.rows,
-                    StageRow{step, scratch.staging, StageRow::pitch_for(tiered.rows)}, {true});
-    }
-    for (const Stretch& stretch : lineup_.stretches()) {
-      gather(queue, step, stretch, like(stretch));
+  void check_may_insert(const Visit& visit, const CallFeatures& call) const {
+    for (size_t s = 0; this->may_grow_ && s < call.lineup().slice_count(); ++s) {
+      tables_[call.lineup().table_of(s)].check_may_insert(visit, visit);
     }
   }
 
-  void update(const Turns& turns, const StepScratch& scratch, const float* scale) const {
-    const Step& step = scratch.upsert;
-    turns.queue().for_each(std::max(step.size, step.spans.slice_count), BeginUpdate{step, scale});
-    for (const Stretch& stretch : lineup_.stretches()) {
-      update_rows(host_order(turns, turns.queue(), scratch, TableOfUpdate{step.learners}), step,
-                  stretch, like(stretch), scratch.blocks, lineup_.longest_slice());
+  /// Gives each run its row. With a rate, it also begins an update.
+  void place(const Visit& visit, const CallFeatures& call, const StepScratch& scratch,
+             const std::optional<Rate>& rate) {
+    const Queue& queue = visit.queue();
+    const Lineup& lineup = call.lineup();
+    const Upsert& step = scratch.step;
+    const size_t slices = lineup.slice_count();
+    for (size_t s = 0; step.uses_ids && this->may_grow_ && s < slices; ++s) {
+      tables_[lineup.table_of(s)].grow_to_fit(visit, call.most_ids(lineup.fields_of(s)),
+                                              IsNewId{step, s}, scratch.counts);
+    }
+    queue.for_each(std::max(call.size(), slices),
+                   FindRows{step, rate.has_value(), rate.value_or(Rate{})});
+    if (!step.uses_ids) return;
+    queue.run_teams(slices, team_work(call.size(), this->max_capacity_), SettleTable{step});
+
+    const TieredTables tiered = this->tiered_tables(visit, call);
+    if (!tiered.present) return;
+    fill(queue, scratch.rebalance.swaps, call.size(), Transfer{});
+    queue.run_teams(slices, call.size(), RebalanceTable{step, scratch.rebalance});
+    scratch.order.on(queue, TableOfEntry{step})
+        .transfer(call.size(), tiered.strides, scratch.rebalance);
+  }
+
+  void update(const Visit& visit, const CallFeatures& call, const StepScratch& scratch,
+              const Rate& rate) {
+    place(visit, call, scratch, rate);
+    for (const Stretch& stretch : call.lineup().stretches()) {
+      update_rows(visit.queue(), call, scratch.step, stretch,
+                  tables_.learners()[stretch.shape].element_type, this->slots_[stretch.shape],
+                  scratch.for_sums);
     }
   }
 
-  void keep_for_step(const Turns& turns, const Step& step) {
-    check_totals(turns, backlog_.ids() + step.size, backlog_.lines() + step.lines);
-    check_same_capture(turns);
-    Arena arena(tables_[0].borrow(backlog_.next_block(), turns.first(),
-                                  Backlog::bytes_for(lineup_, tables_.learners())));
-    const KeptIds ids = backlog_.keep_ids(turns.queue(), step, arena);
-    check_on_device(turns);
-    backlog_.keep_gradients(turns.queue(), lineup_, ids, tables_.learners(), arena);
-  }
-
-  void apply_backlog(const Turns& turns, const float* scale) {
-    if (backlog_.spans().empty()) return backlog_.clear();
-    check_same_capture(turns);
-
-    lineup_.clear();
-    for (const Span& span : backlog_.spans()) lineup_.add(span);
-    lineup_.close();
-    const StepScratch scratch = take_scratch(turns, StepKind::kDeferredUpdate, {});
-    read_features(turns.queue(), lineup_, scratch.upsert, scratch.search);
-    group_ids(turns.queue(), scratch);
-    update(turns, scratch, scale);
-    backlog_.clear();
-  }
-
-  // Tiers.
-
-  TieredTables tiered_tables(const Turns& turns) const {
-    TieredTables tiered;
-    for (const Slice& slice : lineup_.slices()) {
-      auto& table = tables_[slice.table];
-      const Storage& storage = table.storage(turns.first());
-      if (storage.may_have_tiers()) tiered.add(table.layout(), storage.has_tiers());
-    }
-    return tiered;
-  }
-
-  template <class TableOf>
-  HostOrder<Queue, TableOf> host_order(const Turns& turns, const Queue& queue,
-                                       const StepScratch& scratch, const TableOf& table_of) const {
-    return {queue, tiered_tables(turns).present ? scratch.jobs : JobList(), scratch.for_jobs,
-            table_of};
-  }
-
-  static const Key* first_ids(const std::vector<Feature>& features) {
-    const auto first = std::find_if(features.begin(), features.end(),
-                                    [](const Feature& feature) { return feature.size > 0; });
-    return first != features.end() ? first->ids : nullptr;
-  }
-
-  void commit_prefetch_of(const Turns& turns, const std::vector<Feature>& features, Stream stream) {
-    if (prefetcher_.awaits(first_ids(features), stream)) prefetcher_.commit(turns.first());
-  }
-
-  // Guarded by the tables' turns.
-  Lineup lineup_;
+  // Guarded by the tables' turn.
+  Scratch scratch_{tables_[0].memory()};
   Backlog backlog_;
   uint64_t backlog_capture_ = 0;
-  Prefetcher<Backend> prefetcher_;
+  std::deque<Scratch> copies_;  // Under `accumulate`, one for each backward in the backlog.
+  std::optional<Grouped> grouped_;
+  std::vector<DistinctIds> distinct_;  // Empty unless the grouped runs are numbered.
 };
 
 }  // namespace emberkv::detail

@@ -1,7 +1,8 @@
-// The calls of Embeddings that take no features: for handles, rates and saved state.
+// The calls of Embeddings that take no features: for handles, settings and saved state.
 #pragma once
 
 #include <atomic>
+#include <mutex>
 
 #include "emberkv/embedding_core.h"
 #include "src/embedding/checks.h"
@@ -18,9 +19,14 @@ class EmbeddingsBase : public EmbeddingCore {
       : options_(options),
         tables_(std::move(cores), tables, options.seed),
         descriptions_(tables),
-        seed_(options.seed) {}
+        seed_(options.seed) {
+    survey();
+  }
 
-  const std::vector<EmbeddingTable>& tables() const override { return descriptions_; }
+  std::vector<EmbeddingTable> tables() const override {
+    const std::scoped_lock lock(describing_);
+    return descriptions_;
+  }
 
   EmbeddingOptions options() const override {
     EmbeddingOptions now = options_;
@@ -43,72 +49,105 @@ class EmbeddingsBase : public EmbeddingCore {
   }
 
   size_t state_dim(size_t table) const override {
-    return state_dim_of(learner(typename Table::Entry(tables_[0], "state_dim"), table));
+    const size_t dim = learner(typename Table::Entry(tables_[0], "state_dim"), table).dim;
+    const std::scoped_lock lock(describing_);
+    return state_dim_of(descriptions_[table].optimizer, dim);
   }
 
   void set_lr(size_t table, float lr, Stream stream) override {
-    const Turns turns(tables_, "set_lr", stream);
-    check_lr(turns, lr);
-    fill(turns.queue(), &on_device(turns, table)->rule.lr, 1, lr);
+    const Visit visit(tables_, "set_lr", stream);
+    check_lr(visit, lr);
+    fill(visit.queue(), &on_device(visit, table)->rule.lr, 1, lr);
+  }
+
+  void set_role(size_t table, Role role, Stream stream) override {
+    const Visit visit(tables_, "set_role", stream);
+    fill(visit.queue(), &on_device(visit, table)->role, 1, role);
+  }
+
+  void set_optimizer(size_t table, const Optimizer& optimizer, Stream stream) override {
+    const Visit visit(tables_, "set_optimizer", stream);
+    learner(visit, table);
+    check_optimizer(optimizer, table);
+    if (Rule::of(optimizer).method != Rule::of(descriptions_[table].optimizer).method) {
+      visit.fail("the table has the state of another kind of optimizer");
+    }
+    install(visit, table, optimizer);
+  }
+
+  void reset_optimizer(size_t table, const Optimizer& optimizer, Stream stream) override {
+    const Visit visit(tables_, "reset_optimizer", stream);
+    visit.outside_capture("a call that waits");
+    const size_t bytes = state_dim_of(optimizer, learner(visit, table).dim) * sizeof(float);
+    check_optimizer(optimizer, table);
+    if (bytes > 0 || tables_[table].layout(visit).state_bytes > 0) {
+      before_rows_move(visit);
+      tables_[table].renew_state(visit, bytes);
+    }
+    fill(visit.queue(), &on_device(visit, table)->steps, 1, uint64_t{0});
+    install(visit, table, optimizer);
+    survey();
   }
 
   void set_seed(uint64_t seed, Stream stream) override {
-    const Turns turns(tables_, "set_seed", stream);
+    const Visit visit(tables_, "set_seed", stream);
     seed_ = seed;
     for (size_t t = 0; t < tables_.size(); ++t) {
-      fill(turns.queue(), &on_device(turns, t)->seed, 1, Learner::seed_of(seed, t));
+      fill(visit.queue(), &on_device(visit, t)->seed, 1, Learner::seed_of(seed, t));
     }
   }
 
   void find_state(size_t table, const Batch& batch, float* state, Stream stream) override {
-    Turns turns(tables_, "find_state", stream);
-    exchange_state(turns, table, batch, state, Checks::Role::kOutput);
+    Visit visit(tables_, "find_state", stream);
+    exchange_state(visit, table, batch, state, Checks::Role::kOutput);
   }
 
   void restore_state(size_t table, const Batch& batch, const float* state, Stream stream) override {
-    Turns turns(tables_, "restore_state", stream);
-    exchange_state(turns, table, batch, const_cast<float*>(state), Checks::Role::kInput);
+    Visit visit(tables_, "restore_state", stream);
+    exchange_state(visit, table, batch, const_cast<float*>(state), Checks::Role::kInput);
   }
 
   Progress progress(size_t table, Stream stream) override {
-    const Turns turns(tables_, "progress", stream);
-    turns.outside_capture(turns.first(), "a call that waits");
-    const Learner now = fetch(turns.queue(), on_device(turns, table));
-    const Pool pool = fetch(turns.queue(), &now.state->pool);
+    const Visit visit(tables_, "progress", stream);
+    visit.outside_capture("a call that waits");
+    const Learner now = fetch(visit.queue(), on_device(visit, table));
+    const Pool pool = fetch(visit.queue(), &now.state->pool);
     Progress progress{now.steps,
                       pool.clock,
                       pool.uses_since_decay,
                       pool.epoch,
                       now.sketch.counted_since_halving,
                       std::vector<std::uint16_t>(now.sketch.counters)};
-    copy_counts(turns, progress.admission_counts.data(), now.sketch.words, now.sketch);
+    copy_counts(visit, progress.admission_counts.data(), now.sketch.words, now.sketch);
     return progress;
   }
 
   void restore_progress(size_t table, const Progress& progress, Stream stream) override {
-    const Turns turns(tables_, "restore_progress", stream);
-    turns.outside_capture(turns.first(), "a call that waits");
-    const Learner& made = learner(turns, table);
+    const Visit visit(tables_, "restore_progress", stream);
+    visit.outside_capture("a call that waits");
+    const Learner& made = learner(visit, table);
     if (progress.admission_counts.size() != made.sketch.counters) {
-      turns.fail("progress has " + std::to_string(progress.admission_counts.size()) +
+      visit.fail("progress has " + std::to_string(progress.admission_counts.size()) +
                  " admission counts, and the table " + std::to_string(made.sketch.counters));
     }
-    if (progress.clock == 0) turns.fail("progress.clock is 0, but a clock starts at 1");
+    if (progress.clock == 0) visit.fail("progress.clock is 0, but a clock starts at 1");
 
     const auto set = [&](auto& on_device, auto value) {
-      fill(turns.queue(), &on_device, 1, value);
+      fill(visit.queue(), &on_device, 1, value);
     };
-    set(on_device(turns, table)->steps, progress.steps);
-    set(on_device(turns, table)->sketch.counted_since_halving, progress.counted_since_halving);
+    set(on_device(visit, table)->steps, progress.steps);
+    set(on_device(visit, table)->sketch.counted_since_halving, progress.counted_since_halving);
     set(made.state->pool.clock, progress.clock);
     set(made.state->pool.uses_since_decay, progress.uses_since_decay);
     set(made.state->pool.epoch, progress.epoch);
-    copy_counts(turns, made.sketch.words, progress.admission_counts.data(), made.sketch);
+    copy_counts(visit, made.sketch.words, progress.admission_counts.data(), made.sketch);
   }
 
  protected:
   using Table = TableBase<Backend>;
-  using Turns = typename TrainedTables<Backend>::Turns;
+  using Visit = typename TrainedTables<Backend>::Visit;
+
+  virtual void before_rows_move(const Visit& visit) = 0;
 
   const Learner& learner(const Checks& checks, size_t table) const {
     checks.at_most("table", table, "the last table's number", tables_.size() - 1);
@@ -117,36 +156,66 @@ class EmbeddingsBase : public EmbeddingCore {
 
   const EmbeddingOptions options_;
   TrainedTables<Backend> tables_;
+  std::vector<EmbeddingTable> descriptions_;  // Changing them takes `describing_` and a turn.
+
+  // Of all tables together.
+  std::vector<bool> slots_;  // By shape: whether any optimizer has them.
+  std::atomic<bool> may_have_tiers_ = false;
+  size_t max_capacity_ = 0;
+  bool may_grow_ = false;
+  bool only_lru_ = true;
 
  private:
-  static size_t state_dim_of(const Learner& learner) { return learner.rule.state_dim(learner.dim); }
+  void install(const Visit& visit, size_t table, const Optimizer& optimizer) {
+    fill(visit.queue(), &on_device(visit, table)->rule, 1, Rule::of(optimizer));
+    const std::scoped_lock lock(describing_);
+    descriptions_[table].optimizer = optimizer;
+  }
+
+  /// Notes what calls would otherwise have to ask of every table.
+  void survey() {
+    slots_.assign(tables_.size(), false);
+    bool may_have_tiers = false;
+    for (size_t t = 0; t < tables_.size(); ++t) {
+      const Options& options = tables_[t].options();
+      if (slots_of(Rule::of(descriptions_[t].optimizer).method) > 0) {
+        slots_[tables_.learners()[t].shape] = true;
+      }
+      may_have_tiers |= tables_[t].may_have_tiers();
+      may_grow_ |= options.capacity < options.max_capacity;
+      max_capacity_ = std::max(max_capacity_, options.max_capacity);
+      only_lru_ &= options.policy == Policy::kLru;
+    }
+    may_have_tiers_ = may_have_tiers;
+  }
 
   Learner* on_device(const Checks& checks, size_t table) const {
     learner(checks, table);
     return tables_.learners_on_device() + table;
   }
 
-  static void copy_counts(const Turns& turns, void* to, const void* from, const Sketch& sketch) {
+  static void copy_counts(const Visit& visit, void* to, const void* from, const Sketch& sketch) {
     if (sketch.counters == 0) return;
-    turns.queue().copy_and_wait(to, from, sketch.counters * sizeof(std::uint16_t));
+    visit.queue().copy_and_wait(to, from, sketch.counters * sizeof(std::uint16_t));
   }
 
-  void exchange_state(Turns& turns, size_t table, const Batch& batch, float* state,
+  void exchange_state(Visit& visit, size_t table, const Batch& batch, float* state,
                       Checks::Role role) {
     using Need = Checks::Need;
-    const Learner& made = learner(turns, table);
-    turns.at_most("batch.size", batch.size, "kMaxBatch", kMaxBatch);
-    turns.array("batch.keys", batch.keys, batch.size, Checks::Role::kInput, Need::kRequired);
-    turns.array("batch.scores", batch.scores, batch.size, Checks::Role::kInput, Need::kOptional);
-    turns.array("state", state, batch.size * state_dim_of(made), role, Need::kRequired);
-    turns.buffers(tables_[0].backend());
+    const Learner& made = learner(visit, table);
+    const size_t floats = tables_[table].layout(visit).state_bytes / sizeof(float);
+    visit.at_most("batch.size", batch.size, "kMaxBatch", kMaxBatch);
+    visit.array("batch.keys", batch.keys, batch.size, Checks::Role::kInput, Need::kRequired);
+    visit.array("batch.scores", batch.scores, batch.size, Checks::Role::kInput, Need::kOptional);
+    visit.array("state", state, batch.size * floats, role, Need::kRequired);
+    visit.buffers(tables_[0].backend());
     move_state(
-        turns.queue(),
+        visit.queue(),
         {made.state, batch, reinterpret_cast<std::byte*>(state), role == Checks::Role::kInput},
-        state_dim_of(made));
+        floats);
   }
 
-  const std::vector<EmbeddingTable> descriptions_;
+  mutable std::mutex describing_;
   std::atomic<uint64_t> seed_;
 };
 

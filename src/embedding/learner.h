@@ -1,11 +1,21 @@
 #pragma once
 
-#include "src/embedding/initializer.h"
+#include "emberkv/embedding_core.h"
+#include "src/embedding/elements.h"
 #include "src/embedding/optimizer.h"
 #include "src/embedding/sketch.h"
 #include "src/table/state.h"
 
 namespace emberkv::detail {
+
+struct Padding {
+  static Padding of(const std::optional<Key>& id) { return {id.value_or(0), id.has_value()}; }
+
+  EMBERKV_SHARED bool is(Key other) const { return exists && other == id; }
+
+  Key id;
+  bool exists;
+};
 
 /// What training keeps on the device for one table, so that a replayed graph moves it on.
 struct Learner {
@@ -15,14 +25,31 @@ struct Learner {
     return mix_bits(seed ^ mix_bits(static_cast<uint64_t>(id)));
   }
 
-  EMBERKV_SHARED EMBERKV_RARE float initial_value(Key id, uint32_t column) const {
-    return initial(draw_bits(stream_of(id), column));
+  /// A piece of the row that an id starts with, rounded as the table stores it.
+  template <int kWidth>
+  EMBERKV_SHARED EMBERKV_RARE Vector<float, kWidth> initial_piece(Key id, uint32_t piece) const {
+    const uint64_t stream = stream_of(id);
+    Vector<float, kWidth> values;
+    for (int c = 0; c < kWidth; ++c) {
+      float value = initial(draw_bits(stream, piece * kWidth + c));
+      if (element_type == ElementType::kFloat16) value = to_float(nearest<Float16>(value));
+      if (element_type == ElementType::kBFloat16) value = to_float(nearest<BFloat16>(value));
+      values.lanes[c] = value;
+    }
+    return values;
+  }
+
+  /// Whether training acts on this id. It is read only if the table has padding.
+  EMBERKV_SHARED bool trains(const Key* id) const {
+    return !role.frozen && !(padding.exists && *id == padding.id);
   }
 
   State* state;
   uint32_t dim;
   ElementType element_type;
   uint32_t shape;  // The lowest number of a table with the same dim and element type.
+  Role role;
+  Padding padding;
   uint64_t seed;
   uint64_t steps;
   InitialValues initial;

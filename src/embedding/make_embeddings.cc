@@ -1,10 +1,11 @@
 #include "src/embedding/make_embeddings.h"
 
+#include <algorithm>
 #include <string>
 
 #include "emberkv/errors.h"
 #include "src/embedding/checks.h"
-#include "src/embedding/step.h"
+#include "src/embedding/record.h"
 
 namespace emberkv::detail {
 
@@ -23,17 +24,24 @@ std::unique_ptr<EmbeddingCore> EmbeddingCore::make(const std::vector<EmbeddingTa
   TableCores cores;
   for (const EmbeddingTable& table : tables) {
     const size_t bytes = table.element_type == ElementType::kFloat32 ? 4 : 2;
-    const size_t state_dim = Rule::of(table.optimizer).state_dim(table.options.dim);
-    cores.push_back(TableCore::make(table.options, {bytes, bytes, table.element_type},
-                                    state_dim * sizeof(float)));
+    const size_t state_dim = state_dim_of(table.optimizer, table.options.dim);
+    cores.push_back(
+        TableCore::make(table.options, {bytes, bytes, table.element_type},
+                        {state_dim * sizeof(float), cores.empty() ? nullptr : cores[0].get()}));
   }
   if (tables[0].options.device == Device::kCpu) return make_cpu_embeddings(cores, tables, options);
   return make_gpu_embeddings(cores, tables, options);
 }
 
-size_t EmbeddingCore::tape_bytes(size_t ids) {
-  if (ids > kMaxBatch) throw InvalidArgument("tape_bytes: ids is more than kMaxBatch");
-  return measure([&](Arena& arena) { return Record(arena, ids); });
+size_t EmbeddingCore::state_dim_of(const Optimizer& optimizer, size_t dim) {
+  return Rule::of(optimizer).state_dim(dim);
+}
+
+size_t EmbeddingCore::tape_bytes(size_t ids, size_t columns, TapeContents contents) {
+  if (std::max(ids, columns) > kMaxBatch) {
+    throw InvalidArgument("tape_bytes: ids or columns is more than kMaxBatch");
+  }
+  return measure([&](Arena& arena) { return Record(arena, ids, columns, contents); });
 }
 
 }  // namespace emberkv::detail

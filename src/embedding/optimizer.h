@@ -9,8 +9,7 @@
 
 namespace emberkv::detail {
 
-/// It is wide so that an update's job has no padding: see JobList.
-enum class Method : uint64_t { kSgd, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
+enum class Method : uint8_t { kSgd, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
 
 /// How many floats of state each element has. A row's state is that many arrays of `dim`.
 EMBERKV_SHARED constexpr int slots_of(Method method) {
@@ -36,7 +35,8 @@ struct Rule {
         shrink(decoupled ? o.weight_decay : 0),
         eps(o.eps),
         mean_rate(static_cast<float>(1 - o.beta1)),
-        square_rate(static_cast<float>(1 - o.beta2)) {}
+        square_rate(static_cast<float>(1 - o.beta2)),
+        eps_after_correction(decoupled || o.eps_after_correction) {}
   explicit Rule(const AdamW& o) : Rule(o, true) {}
   explicit Rule(const Ftrl& o)
       : method(Method::kFtrl),
@@ -60,8 +60,11 @@ struct Rule {
       return -expm1f(static_cast<float>(step) * log1pf(-rate));
     };
     step_size = lr;
+    step_eps = eps;
     if (method != Method::kAdam) return;
-    step_size *= sqrtf(weight_so_far(square_rate)) / weight_so_far(mean_rate);
+    const float root_weight = sqrtf(weight_so_far(square_rate));
+    step_size *= root_weight / weight_so_far(mean_rate);
+    if (eps_after_correction) step_eps *= root_weight;
   }
 
   EMBERKV_SHARED float decayed(float gradient, float value) const {
@@ -69,10 +72,10 @@ struct Rule {
   }
 
   EMBERKV_SHARED float root_of(float squares) const {
-    return sqrtf(initial_squares + squares) + eps;
+    return sqrtf(initial_squares + squares) + step_eps;
   }
 
-  /// Takes the decayed gradients of some elements. Row-wise Adagrad is SGD on a scaled gradient.
+  /// For the methods that have slots. It takes the decayed gradients of some elements.
   template <int kCount>
   EMBERKV_SHARED void update(const float (&g)[kCount], float (&values)[kCount],
                              float (&first)[kCount], float (&second)[kCount]) const {
@@ -80,10 +83,8 @@ struct Rule {
       for (int c = 0; c < kCount; ++c) update_by_adagrad(g[c], values[c], first[c]);
     } else if (method == Method::kAdam) {
       for (int c = 0; c < kCount; ++c) update_by_adam(g[c], values[c], first[c], second[c]);
-    } else if (method == Method::kFtrl) {
-      for (int c = 0; c < kCount; ++c) update_by_ftrl(g[c], values[c], first[c], second[c]);
     } else {
-      for (int c = 0; c < kCount; ++c) values[c] -= step_size * g[c];
+      for (int c = 0; c < kCount; ++c) update_by_ftrl(g[c], values[c], first[c], second[c]);
     }
   }
 
@@ -102,6 +103,8 @@ struct Rule {
     const float old_root = root_of(squares);
     const float root = root_of(squares + g * g);
     if (lr == 0 || root == 0) return;  // The formula would divide by zero.
+    // The stored term is in units of an earlier rate. A value that it gave says what it is in ours.
+    if (linear != 0 && value != 0) linear = -value * (old_root / lr + l2) - copysignf(l1, value);
     squares += g * g;
     linear += g - (root - old_root) / lr * value;
     value = fabsf(linear) <= l1 ? 0 : (copysignf(l1, linear) - linear) / (root / lr + l2);
@@ -109,7 +112,6 @@ struct Rule {
 
   Method method = Method::kSgd;
   float lr = 0;
-  float step_size = 0;
   float decay = 0;   // Of a value, added to its gradient.
   float shrink = 0;  // The same for AdamW, which takes it off the value instead.
   float eps = 0;     // FTRL calls it beta.
@@ -118,6 +120,11 @@ struct Rule {
   float square_rate = 0;
   float l1 = 0;
   float l2 = 0;
+  bool eps_after_correction = false;
+
+  // What begin_step() makes of lr and eps.
+  float step_size = 0;
+  float step_eps = 0;
 };
 
 }  // namespace emberkv::detail

@@ -1,72 +1,67 @@
-// The scratch of a call on features. All of it is taken before the call's first write.
+// The scratch of a step. All of it is taken before the step's first write.
 #pragma once
 
 #include <algorithm>
 
+#include "src/embedding/gradients.h"
 #include "src/embedding/tiers.h"
-#include "src/embedding/update.h"
 
 namespace emberkv::detail {
 
-inline bool sorts(StepKind kind) {
-  return kind == StepKind::kForward || kind == StepKind::kDeferredUpdate;
-}
+struct StepNeeds {
+  bool groups = false;
+  bool admits = false;
+  bool sums = false;
+  size_t upload_bytes = 0;
+  bool only_lru = false;
+  bool rebalances = false;
+};
 
 struct StepScratch {
-  /// The record goes on the tape if there is one.
+  /// It supplies the record's runs, unless that has its own.
   template <class Queue>
-  static StepScratch lay_out(Arena& arena, const Lineup& lineup, StepKind kind, Tape tape,
-                             size_t widest_dim, const TieredTables& tiered) {
-    const size_t n = lineup.size();
-    StepScratch scratch{{Step(arena, lineup)}};
-    Upsert& upsert = scratch.upsert;
-    Arena on_tape(static_cast<std::byte*>(tape.memory));
-    upsert.record = Record(tape.memory != nullptr ? on_tape : arena, n);
-    if (kind != StepKind::kBackward) upsert.tables = arena.take<uint32_t>(n);
-    if (kind == StepKind::kPrefetch) {
-      scratch.rebalance.wanting = arena.take<RowNumber>(n);
-      return scratch;
+  static StepScratch lay_out(Arena& arena, const CallFeatures& call, const Step& begun,
+                             TapeContents contents, const StepNeeds& needs) {
+    const size_t n = call.size();
+    StepScratch scratch{{begun}};
+    Upsert& step = scratch.step;
+    scratch.upload = arena.take<std::byte>(needs.upload_bytes);
+    scratch.counts = arena.take<uint64_t>(call.lineup().slice_count());
+    if (!contents.runs) step.record.runs = {arena.take<uint32_t>(n), arena.take<uint32_t>(n)};
+    if (contents.uses) step.uses_through = arena.take<uint32_t>(n);
+    step.rows = arena.take<RowNumber>(n);
+
+    // Grouping, admitting and summing come one after another, so they share their memory.
+    Arena grouping = arena;
+    Arena admitting = arena;
+    Arena summing = arena;
+    if (needs.groups) scratch.spare = grouping.take<uint32_t>(2 * n);
+    if (needs.sums) scratch.for_sums = Temporary::take(summing, sum_gradients_bytes<Queue>(call));
+    if (needs.admits) {
+      step.new_ids = admitting.take<Key>(n);
+      if (contents.scores) step.new_scores = admitting.take<Score>(n);
+      step.occurrences = admitting.take<uint32_t>(n);
+      step.outcomes = admitting.take<Outcome>(n);
+      step.admission = AdmissionScratch(admitting, n, !needs.only_lru);
     }
-    if (sorts(kind)) {
-      scratch.search = LeaderSearch(upsert.record.runs, arena);
-      scratch.for_grouping =
-          Temporary::take(arena, std::max(Queue::sort_ranks_bytes(n), Queue::select_bytes(n)));
+    if (needs.admits && needs.rebalances) {
+      scratch.rebalance = RebalanceScratch(admitting, n);
+      scratch.order = OrderScratch::lay_out<Queue>(admitting, n);
     }
-    if (kind == StepKind::kForward) {
-      upsert.scores = arena.take<Score>(n);
-      upsert.groups.leaders = scratch.search.leaders;
-      upsert.groups.occurrences = arena.take<uint32_t>(n);
-      upsert.rows = arena.take<RowNumber>(n);
-      upsert.outcomes = arena.take<Outcome>(n);
-      upsert.admission = AdmissionScratch(arena, n);
-      if (tiered.possible) scratch.rebalance = RebalanceScratch(arena, n);
-    }
-    if (kind == StepKind::kLookup || kind == StepKind::kForward) {
-      upsert.addresses = arena.take<const std::byte*>(n);
-      scratch.staging = arena.take<std::byte>(n * StageRow::pitch_for(tiered.rows));
-    } else {
-      upsert.terms = arena.take<Term>(n);
-      scratch.blocks = arena.take<std::byte>(SumTree::bytes(n, widest_dim * sizeof(float)));
-    }
-    constexpr size_t kJobBytes =
-        std::max({sizeof(Transfer), sizeof(StartRow::Job), sizeof(PlanUpdate::Job)});
-    if (tiered.possible) {
-      scratch.jobs = JobList(arena, whole_hands(n), kJobBytes);
-      scratch.for_jobs = Temporary::take(arena, Queue::temporary_bytes(whole_hands(n)));
-    }
+    arena = std::max({grouping, admitting, summing},
+                     [](const Arena& a, const Arena& b) { return a.used() < b.used(); });
     return scratch;
   }
 
-  Upsert upsert;  // For any call but a forward, all but its Step is null.
-  LeaderSearch search = {};
-  Temporary for_grouping = {};
-  std::byte* blocks = nullptr;
+  Upsert step;
+  std::byte* upload = nullptr;
+  uint64_t* counts = nullptr;  // One for each slice.
+  uint32_t* spare = nullptr;
+  Temporary for_sums = {};
 
   // For tables with two tiers.
-  JobList jobs = {};
-  Temporary for_jobs = {};
   RebalanceScratch rebalance = {};
-  std::byte* staging = nullptr;
+  OrderScratch order = {};
 };
 
 }  // namespace emberkv::detail

@@ -3,7 +3,8 @@
 
 #include <algorithm>
 
-#include "src/embedding/place_ids.h"
+#include "src/embedding/placing.h"
+#include "src/embedding/pooling.h"
 #include "src/table/prefetch.h"
 #include "src/table/rebalance.h"
 
@@ -24,55 +25,85 @@ struct TieredTables {
     shape.alignment = std::min(shape.alignment, own.alignment);
   }
 
-  bool possible = false;  // A forward takes its scratch before its tables grow.
+  bool possible = false;  // A step takes its scratch before its tables grow.
   bool present = false;
   RowShape rows{0, nullptr};
   RowShape strides{0, nullptr};
 };
 
-struct RebalanceTable : Upsert {
-  template <class Team>
-  EMBERKV_SHARED void operator()(Team& team, size_t job) const {
-    const Slice slice = spans.slices[job];
-    State* state = learners[slice.table].state;
-    if (state->rows.sites == nullptr) {
-      team.for_each(slice.size, [&](size_t i) { scratch.swaps[slice.first + i] = {}; });
-    } else if (slice.size > 0) {
-      Rebalance{{state}, arrivals(slice.first, slice.size), scratch, slice.first}(team);
-    }
+/// What a HostOrder needs for n Transfers.
+struct OrderScratch {
+  template <class Queue>
+  static OrderScratch lay_out(Arena& arena, size_t n) {
+    return {JobList(arena, n, sizeof(Transfer)), Temporary::take(arena, Queue::temporary_bytes(n))};
   }
 
-  RebalanceScratch scratch;
+  template <class Queue, class TableOf>
+  HostOrder<Queue, TableOf> on(const Queue& queue, const TableOf& table_of) const {
+    return {queue, jobs, temporary, table_of};
+  }
+
+  JobList jobs;
+  Temporary temporary;
 };
 
-/// Points the gather at copies in HBM, so that it reads no host row twice or out of order.
-struct StageRow : Step {
+/// Points the second half of a forward at copies in HBM, so that it reads no host row twice or out
+/// of order. It also says whose rows they are.
+struct StageRow : Forward {
   static size_t pitch_for(RowShape rows) { return divide_up(rows.bytes, 16) * 16; }
 
   EMBERKV_SHARED Transfer operator()(size_t position) const {
-    const Rows& table = learners[tables[position]].state->rows;
     const std::byte*& address = addresses[position];
-    if (address == nullptr || table.sites == nullptr) return {};
+    if (address == nullptr || !record.sealed()) return {};
+    const Rows& table = (*this)(position, {});
     if (!table.in_host_tier(address)) return {};
     const Transfer job{{staging + position * pitch, address}, table.row_bytes, Way::kOneWay};
     address = job.to;
     return job;
   }
 
+  EMBERKV_SHARED const Rows& operator()(size_t position, const Transfer& /*job*/) const {
+    return learners[tables[position]].state->rows;
+  }
+
   std::byte* staging;
   size_t pitch;
+};
+
+/// A team's program for one slice.
+struct RebalanceTable : Upsert {
+  template <class Team>
+  EMBERKV_SHARED void operator()(Team& team, size_t job) const {
+    if (!live()) return;
+    const Slice slice = lineup.slice(job);
+    const Learner& learner = learners[slice.table];
+    if (learner.state->rows.sites == nullptr || learner.role.frozen || slice.size == 0) return;
+    Rebalance{{learner.state}, arrivals(slice), scratch, slice.first}(team);
+  }
+
+  RebalanceScratch scratch;
+};
+
+struct TableOfEntry : Step {
+  EMBERKV_SHARED const Rows& operator()(size_t entry, const Transfer& /*job*/) const {
+    return learners[lineup.slice_at(static_cast<uint32_t>(entry)).table].state->rows;
+  }
 };
 
 struct PlanTableMoves : Step {
   template <class Team>
   EMBERKV_SHARED void operator()(Team& team, size_t job) const {
-    const auto [table, first, count] = spans.slices[job];
-    PlanMoves{
-        {learners[table].state}, record.ids + first, count, wanting + first, moves, first, count}(
-        team);
+    if (!record.sealed()) return;
+    const auto [table, first, count] = lineup.slice(job);
+    PlanMoves{{learners[table].state},
+              record.ids + first,
+              count,
+              record.rows + first,
+              moves,
+              first,
+              count}(team);
   }
 
-  RowNumber* wanting;
   Moves moves;
 };
 

@@ -1,83 +1,63 @@
-// Owns the tables of an Embeddings and their Learners, and gives a call its turn on all of them.
+// Owns the tables of an Embeddings and their Learners, and gives a call its turn on them.
 #pragma once
 
 #include <algorithm>
 #include <memory>
-#include <optional>
-#include <string>
 #include <variant>
 #include <vector>
 
+#include "src/embedding/learner.h"
 #include "src/embedding/make_embeddings.h"
-#include "src/embedding/step.h"
+#include "src/embedding/record.h"
 #include "src/snapshot/snapshot.h"
 #include "src/table/table_base.h"
 
 namespace emberkv::detail {
 
-/// The first table's lock also guards what is here, and its backend and scratch serve every call.
+/// The tables have one Venue, whose lock also guards what is here.
 template <class Backend>
 class TrainedTables {
  public:
   using Table = TableBase<Backend>;
   using Turn = typename Table::Turn;
 
-  /// Spans a public call. Turns are taken in the tables' order, so calls cannot deadlock.
-  class Turns : public Table::Entry {
+  /// Spans a public call.
+  class Visit : public Table::Entry, public Turn {
    public:
-    Turns(TrainedTables& tables, const char* name, Stream stream)
-        : Table::Entry(tables[0], name),
-          first_(tables[0], stream, Access::kWrite),
-          others_{tables.turns_} {
-      for (size_t t = 1; t < tables.size(); ++t)
-        others_.turns[t].emplace(tables[t], stream, Access::kWrite);
-    }
+    Visit(const TrainedTables& tables, const char* name, Stream stream,
+          Access access = Access::kWrite)
+        : Table::Entry(tables[0], name), Turn(tables[0], stream, access), access_(access) {}
 
-    void leave() noexcept {
-      first_.leave();
-      for (std::optional<Turn>& turn : others_.turns) {
-        if (turn) turn->leave();
-      }
-    }
+    Access access() const { return access_; }
 
-    const Turn& first() const { return first_; }
-    const typename Backend::Queue& queue() const { return first_.queue(); }
+    void outside_capture(const char* obstacle) const {
+      Table::Entry::outside_capture(*this, obstacle);
+    }
 
    private:
-    struct Others {
-      ~Others() {
-        for (std::optional<Turn>& turn : turns) turn.reset();
-      }
-
-      std::vector<std::optional<Turn>>& turns;
-    };
-
-    Turn first_;
-    Others others_;
+    Access access_;
   };
 
   TrainedTables(TableCores cores, const std::vector<EmbeddingTable>& tables, uint64_t seed)
-      : cores_(std::move(cores)), turns_(cores_.size()), sketches_(cores_.size()) {
+      : cores_(std::move(cores)), sketches_(cores_.size()) {
     const typename Backend::Aside aside((*this)[0].backend());
-    const Turns turns(*this, "Embeddings", aside.stream());
+    const Visit visit(*this, "Embeddings", aside.stream());
     for (size_t t = 0; t < size(); ++t) {
       learners_.push_back(learner_for(tables, t, seed));
-      if (tables[t].admit_after > 1) learners_[t].sketch = make_sketch(turns, tables[t], t);
+      if (tables[t].admit_after > 1) learners_[t].sketch = make_sketch(visit, tables[t], t);
     }
     Buffer((*this)[0].memory(), size() * sizeof(Learner), aside.stream(), "optimizers")
         .swap(on_device_);
     Buffer((*this)[0].memory().of_kind(Backend::kSharedMemory), sizeof(Fault), aside.stream(),
            "reports of bad offsets")
         .swap(fault_);
-    fill(turns.queue(), fault(), 1, kNoFault);
-    turns.queue().copy_and_wait(learners_on_device(), learners_.data(), size() * sizeof(Learner));
+    fill(visit.queue(), fault(), 1, kNoFault);
+    visit.queue().copy_and_wait(learners_on_device(), learners_.data(), size() * sizeof(Learner));
   }
 
   ~TrainedTables() {
-    for (size_t t = 0; t < size(); ++t) {
-      (*this)[t].when_idle([&](Stream stream) { sketches_[t].release(stream); });
-    }
     (*this)[0].when_idle([&](Stream stream) {
+      for (Buffer& sketch : sketches_) sketch.release(stream);
       on_device_.release(stream);
       fault_.release(stream);
     });
@@ -105,6 +85,7 @@ class TrainedTables {
     learner.dim = static_cast<uint32_t>(table.options.dim);
     learner.element_type = table.element_type;
     learner.shape = static_cast<uint32_t>(first_alike - tables.begin());
+    learner.padding = Padding::of(table.padding_id);
     learner.seed = Learner::seed_of(seed, t);
     learner.initial =
         std::visit([](const auto& chosen) { return InitialValues(chosen); }, table.initializer);
@@ -112,7 +93,7 @@ class TrainedTables {
     return learner;
   }
 
-  Sketch make_sketch(const Turns& turns, const EmbeddingTable& table, size_t t) {
+  Sketch make_sketch(const Visit& visit, const EmbeddingTable& table, size_t t) {
     Sketch sketch{nullptr, table.admission_counters, 0, static_cast<uint32_t>(table.admit_after)};
     if (sketch.counters == 0) {
       sketch.counters = std::max(8 * cores_[t]->options().max_capacity, size_t{1} << 20);
@@ -122,14 +103,13 @@ class TrainedTables {
       sketch.words = arena.take<uint32_t>(blocks * kBlockCounters / 2);
       if (table.options.track_changes) sketch.baseline = arena.take<uint64_t>(blocks);
     };
-    allocate_laid_out((*this)[t].memory(), lay_out, turns.first().stream(), "admission counts")
+    allocate_laid_out((*this)[t].memory(), lay_out, visit.stream(), "admission counts")
         .swap(sketches_[t]);
-    fill(turns.queue(), sketch.words, sketches_[t].size() / sizeof(uint32_t), 0U);
+    fill(visit.queue(), sketch.words, sketches_[t].size() / sizeof(uint32_t), 0U);
     return sketch;
   }
 
   TableCores cores_;
-  std::vector<std::optional<Turn>> turns_;
   std::vector<Learner> learners_;
   std::vector<Buffer> sketches_;
   Buffer on_device_;

@@ -1,192 +1,125 @@
-// The backward passes: sum each id's gradients, and run the optimizer on its row.
+// Runs the optimizer on the row of each run, as a sink of its summed gradient.
 #pragma once
 
-#include <cmath>
-
-#include "src/embedding/step.h"
-#include "src/rows/host_order.h"
+#include "src/embedding/gradients.h"
 
 namespace emberkv::detail {
 
-/// See PlanUpdate.
-inline constexpr uint32_t kHands = 32;
+/// Without kSlots it serves only SGD and row-wise Adagrad, which leaves a GPU more registers.
+template <class Format, bool kSlots>
+struct UpdateRow {
+  using Floats = typename Format::Floats;
+  using Element = typename Format::Element;
+  static constexpr int kWidth = Format::kWidth;
+  static constexpr int kInFlight = kSlots ? 2 : 4;
+  static constexpr int kBlocks = 8;
 
-EMBERKV_SHARED inline uint32_t whole_hands(size_t runs) {
-  return static_cast<uint32_t>(divide_up(runs, kHands) * kHands);
-}
+  struct alignas(16) Job {
+    std::byte* to;
+    uint32_t noise;
+    uint32_t table : 28;
+    uint32_t method : 4;
+  };
 
-/// Decides whether the step counts, begins it for each table, and aims each Term at its gradient.
-struct BeginUpdate : Step {
-  EMBERKV_SHARED void operator()(size_t i) const {
-    const float factor = scale != nullptr ? *scale : 1;
-    const bool live = *record.seal == fingerprint && fabsf(factor) < INFINITY;
-    if (i == 0) {
-      check_seal();
-      *live_items = live && size > 0 ? whole_hands(*record.runs.count) : 0;
+  struct Held {
+    typename Format::Elements elements;
+    Vector<float, kSlots ? kWidth : 1> first;  // Or in its first lane, the row's accumulator.
+    Vector<float, kSlots ? kWidth : 1> second;
+  };
+
+  EMBERKV_SHARED Job job(uint32_t entry, const Term& term) const {
+    const RowNumber row = step.rows[entry];
+    if (row == kNoRow) return {};
+    const uint32_t table = step.lineup.fields[term.owner].table;
+    const Learner& learner = step.learners[table];
+    uint64_t noise = 0;
+    if constexpr (!std::is_same_v<Element, float>) {
+      noise = draw_bits(~learner.stream_of(*step.id_of(entry)), learner.steps);
     }
-    if (!live) return;
-    if (i < spans.slice_count) {
-      Learner& learner = learners[spans.slices[i].table];
-      learner.rule.begin_step(++learner.steps);
-    }
-    if (i < size) {
-      const Origin origin = record.origins[record.runs.positions[i]];
-      const Span& span = spans.spans[spans.with_line(origin.line)];
-      terms[i] = {reinterpret_cast<const std::byte*>(span.line(origin.line - span.first_line)),
-                  factor * origin.factor, span.table};
-    }
+    return {learner.state->rows.address(row), static_cast<uint32_t>(noise), table,
+            static_cast<uint32_t>(learner.rule.method)};
   }
 
-  const float* scale;
-};
+  EMBERKV_SHARED Held load(const Job& job, uint32_t piece) const {
+    Held held{load_piece<typename Format::Elements>(job.to, piece), {}, {}};
+    const std::byte* state = job.to + state_offset;
+    if (is_rowwise(job) && piece == 0) held.first.lanes[0] = load_piece<float>(state, 0);
+    if constexpr (kSlots) {
+      if (slots(job) > 0) held.first = load_piece<Floats>(state, piece);
+      if (slots(job) > 1) held.second = load_piece<Floats>(state, pieces + piece);
+    }
+    return held;
+  }
 
-/// The Terms as the leaves of a SumTree.
-template <int kWidth>
-struct GradientLeaves {
-  using Sum = float;
-  using Sums = Vector<float, kWidth>;
+  /// Adds up to what row-wise Adagrad's accumulator becomes. Under any optimizer it tells whether
+  /// the gradient is finite.
+  EMBERKV_SHARED float measure(const Job& job, uint32_t /*piece*/, const Held& held,
+                               const Floats& sums) const {
+    const float before = is_rowwise(job) ? held.first.lanes[0] : 0;
+    return before + sum_of_squares(decayed(job, held, sums)) * over_dim;
+  }
 
-  EMBERKV_SHARED Sums piece_of(const Term& term, uint32_t piece) const {
-    auto gradient = shared ? load_piece<Sums>(term.row, piece)
-                           : load_piece<Sums, Reuse::kNever>(term.row, piece);
-    for (float& lane : gradient.lanes) lane *= term.factor;
+  EMBERKV_SHARED void store(const Job& job, uint32_t piece, Held held, const Floats& sums,
+                            float total) const {
+    const Learner& learner = step.learners[job.table];
+    if (!(total < INFINITY)) {
+      if (piece == 0) atomic_add(&learner.state->counters.skipped_updates, 1);
+      return;
+    }
+    const Floats gradient = decayed(job, held, sums);
+    Floats values = Format::widened(held.elements);
+    std::byte* state = job.to + state_offset;
+    if (slots(job) == 0) {
+      const Rule& rule = learner.rule;
+      add_to(values, gradient,
+             -(is_rowwise(job) ? rule.step_size / rule.root_of(total) : rule.step_size));
+      if (is_rowwise(job) && piece == 0) store_piece(state, 0, total);
+    } else if constexpr (kSlots) {
+      learner.rule.update(gradient.lanes, values.lanes, held.first.lanes, held.second.lanes);
+      store_piece(state, piece, held.first);
+      if (slots(job) > 1) store_piece(state, pieces + piece, held.second);
+    }
+    for (int c = 0; c < kWidth; ++c) {
+      held.elements.lanes[c] =
+          rounded_at_random<Element>(values.lanes[c], draw_bits(job.noise, piece * kWidth + c));
+    }
+    store_piece(job.to, piece, held.elements);
+  }
+
+  EMBERKV_SHARED static bool is_rowwise(const Job& job) {
+    return static_cast<Method>(job.method) == Method::kRowwiseAdagrad;
+  }
+
+  EMBERKV_SHARED static int slots(const Job& job) {
+    return kSlots ? slots_of(static_cast<Method>(job.method)) : 0;
+  }
+
+  EMBERKV_SHARED Floats decayed(const Job& job, const Held& held, Floats gradient) const {
+    const float decay = step.learners[job.table].rule.decay;
+    if (decay != 0) add_to(gradient, Format::widened(held.elements), decay);
     return gradient;
   }
 
-  EMBERKV_SHARED Sums leaf(uint32_t entry, uint32_t piece) const {
-    return piece_of(load_piece<Term>(reinterpret_cast<const std::byte*>(terms), entry), piece);
-  }
-
-  EMBERKV_SHARED bool wanted(uint32_t entry) const {
-    return *live_items > 0 && learners[terms[entry].table].shape == shape;
-  }
-
-  const Term* terms;
-  const Learner* learners;
-  const uint32_t* live_items;
-  uint32_t shape;
-  bool shared = true;  // Whether several Terms may have one row, as the ids of a bag do.
-};
-
-/// Looks each id up again, which is why a gradient cannot land on a row that has changed hands.
-struct PlanUpdate : Step {
-  /// Most runs have one entry, so its Term comes along.
-  struct Job : RunJob {
-    Term first_term;
-    uint64_t noise;
-    Method method;
-  };
-  static_assert(sizeof(Job) == sizeof(RunJob) + sizeof(Term) + sizeof(uint64_t) + sizeof(Method));
-
-  EMBERKV_SHARED Job operator()(size_t i) const {
-    // A hot id's leader is near the end of its table's positions, so long runs come in clusters.
-    // Dealing them out like cards, from the end, keeps them from all falling to one late worker.
-    const size_t dealt = i % kHands * (*live_items / kHands) + i / kHands;
-    if (dealt >= *record.runs.count) return {};
-    const Run run = record.runs.run(*record.runs.count - 1 - dealt);
-    const Term term = terms[run.begin];
-    const Key id = record.ids[record.runs.leaders[run.begin]];
-    const Learner& learner = learners[term.table];
-    if (learner.shape != shape) return {};
-    const RowNumber row = learner.state->index.find(id);
-    if (row == kNoRow) return {};
-    return {{learner.state->rows.address(row), run.begin, run.end},
-            term,
-            draw_bits(~learner.stream_of(id), learner.steps),
-            learner.rule.method};
-  }
-
-  uint32_t shape;
-};
-
-struct TableOfUpdate {
-  EMBERKV_SHARED const Rows& operator()(size_t /*item*/, const PlanUpdate::Job& job) const {
-    return learners[job.first_term.table].state->rows;
-  }
-
-  const Learner* learners;
-};
-
-template <class Format>
-struct UpdateRow {
-  using Job = PlanUpdate::Job;
-  using Floats = typename Format::Floats;
-  using Elements = typename Format::Elements;
-  static constexpr int kWidth = Format::kWidth;
-
-  template <class Crew>
-  EMBERKV_SHARED void operator()(const Job& job, const Crew& crew) const {
-    const float scale = job.method == Method::kRowwiseAdagrad ? accumulate_row(job, crew) : 1;
-    const int slots = slots_of(job.method);
-    const Rule& rule = rule_of(job);
-    std::byte* state = job.to + state_offset;
-    for (uint32_t piece = crew.rank; piece < pieces; piece += crew.size) {
-      // A long run is summed while few registers are in use. A lone gradient loads beside the row.
-      Floats gradient{};
-      if (!job.lone()) gradient = gradients.sum(job, piece);
-      auto elements = load_piece<Elements>(job.to, piece);
-      auto first = slots > 0 ? load_piece<Floats>(state, piece) : Floats{};
-      auto second = slots > 1 ? load_piece<Floats>(state, pieces + piece) : Floats{};
-      if (job.lone()) gradient = gradients.leaves.piece_of(job.first_term, piece);
-      Floats values = Format::widened(elements);
-      for (int c = 0; c < kWidth; ++c) {
-        gradient.lanes[c] = scale * rule.decayed(gradient.lanes[c], values.lanes[c]);
-      }
-      rule.update(gradient.lanes, values.lanes, first.lanes, second.lanes);
-      for (int c = 0; c < kWidth; ++c) {
-        elements.lanes[c] = rounded_at_random<typename Format::Element>(
-            values.lanes[c], draw_bits(job.noise, piece * kWidth + c));
-      }
-      store_piece(job.to, piece, elements);
-      if (slots > 0) store_piece(state, piece, first);
-      if (slots > 1) store_piece(state, pieces + piece, second);
-    }
-  }
-
-  EMBERKV_SHARED const Rule& rule_of(const Job& job) const {
-    return gradients.leaves.learners[job.first_term.table].rule;
-  }
-
-  /// Row-wise Adagrad needs the whole gradient before it can change any element. Returns what to
-  /// multiply the gradient by; summing it a second time finds it in the cache.
-  template <class Crew>
-  EMBERKV_SHARED float accumulate_row(const Job& job, const Crew& crew) const {
-    const Rule& rule = rule_of(job);
-    float squares = 0;
-    for (uint32_t piece = crew.rank; piece < pieces; piece += crew.size) {
-      const Floats values = Format::widened(load_piece<Elements>(job.to, piece));
-      const Floats gradient = gradients.sum(job, piece);
-      for (int c = 0; c < kWidth; ++c) {
-        const float g = rule.decayed(gradient.lanes[c], values.lanes[c]);
-        squares += g * g;
-      }
-    }
-    const float before = crew.rank == 0 ? load_piece<float>(job.to + state_offset, 0) : 0;
-    const float after = crew.sum(before + squares / static_cast<float>(pieces * kWidth));
-    if (crew.rank == 0) store_piece(job.to + state_offset, 0, after);
-    return 1 / rule.root_of(after);
-  }
-
-  RunSum<GradientLeaves<kWidth>> gradients;
+  Step step;
   uint32_t pieces;
   uint32_t state_offset;
+  float over_dim;
 };
 
-/// `like` is a table of the stretch's shape, and `blocks` has room for a SumTree of its gradients.
+/// The stretch's rows have elements of this type, and some of its optimizers may have `slots`.
 template <class Queue>
-void update_rows(const HostOrder<Queue, TableOfUpdate>& order, const Step& step,
-                 const Stretch& stretch, const Learner& like, std::byte* blocks,
-                 size_t longest_run) {
-  with_format(like.element_type, stretch.aligned && like.dim % kWide == 0, [&](auto format) {
+void update_rows(const Queue& queue, const CallFeatures& call, const Step& step,
+                 const Stretch& stretch, ElementType type, bool slots, Temporary temporary) {
+  with_format(type, call.is_wide(stretch), [&](auto format) {
     using Format = decltype(format);
-    const GradientLeaves<Format::kWidth> leaves{step.terms, step.learners, step.live_items,
-                                                stretch.shape, stretch.has_bags};
-    const SumTree tree(step.size, step.record.runs.leaders, blocks, like.dim * sizeof(float));
-    const UpdateRow<Format> task{
-        prepare_sums(order.queue, leaves, tree, longest_run), like.dim / Format::kWidth,
-        RowLayout(like.dim * sizeof(typename Format::Element), 0).state_offset};
-    order.work_on(Extent(whole_hands(step.size), step.live_items), task.pieces,
-                  PlanUpdate{step, stretch.shape}, task);
+    const auto update = [&](auto sink) {
+      sink = {step, stretch.dim / Format::kWidth,
+              RowLayout(stretch.dim * sizeof(typename Format::Element), 0).state_offset,
+              1 / static_cast<float>(stretch.dim)};
+      sum_gradients<Format::kWidth>(queue, call, step, stretch, sink, temporary);
+    };
+    if (slots) return update(UpdateRow<Format, true>{});
+    update(UpdateRow<Format, false>{});
   });
 }
 

@@ -27,10 +27,11 @@ struct Arrivals {
 
 struct AdmissionScratch {
   AdmissionScratch() = default;
-  AdmissionScratch(Arena& arena, size_t n)
+  /// Policy::kLru needs no scores.
+  AdmissionScratch(Arena& arena, size_t n, bool needs_scores = true)
       : newcomers(arena.take<uint32_t>(n)),
         candidates(arena.take<RowNumber>(n)),
-        candidate_scores(arena.take<Score>(n)),
+        candidate_scores(needs_scores ? arena.take<Score>(n) : nullptr),
         victims(arena.take<RowNumber>(n)) {}
 
   /// The share of a batch that begins at `first`.
@@ -38,7 +39,7 @@ struct AdmissionScratch {
     AdmissionScratch share = *this;
     share.newcomers += first;
     share.candidates += first;
-    share.candidate_scores += first;
+    if (candidate_scores != nullptr) share.candidate_scores += first;
     share.victims += first;
     return share;
   }

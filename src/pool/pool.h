@@ -45,11 +45,14 @@ struct Pool {
     }
   }
 
+  EMBERKV_SHARED bool counts_uses() const {
+    return policy == Policy::kLfu || policy == Policy::kEpochLfu;
+  }
+
   /// After a false promise of distinct keys, several threads may come with one row.
   EMBERKV_SHARED void record_use(RowNumber row, const Uses& uses, size_t position) const {
     if (policy == Policy::kCustom && uses.given_scores == nullptr) return;
-    const bool counts = policy == Policy::kLfu || policy == Policy::kEpochLfu;
-    poke(&scores[row], score_after(counts ? peek(&scores[row]) : 0, uses, position));
+    poke(&scores[row], score_after(counts_uses() ? peek(&scores[row]) : 0, uses, position));
   }
 
   /// Between calls, no key's score is above this.

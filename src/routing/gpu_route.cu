@@ -16,9 +16,9 @@ struct OnGpu {
 
 }  // namespace
 
-std::unique_ptr<Route> make_gpu_route(const Router& router, std::vector<Feature> features,
+std::unique_ptr<Route> make_gpu_route(const Router& router, const std::vector<Feature>& features,
                                       int gpu) {
-  return std::make_unique<RouteOn<OnGpu>>(router, std::move(features), OnGpu{gpu});
+  return std::make_unique<RouteOn<OnGpu>>(router, features, OnGpu{gpu});
 }
 
 }  // namespace emberkv::detail

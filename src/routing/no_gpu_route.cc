@@ -5,8 +5,8 @@
 namespace emberkv::detail {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param)
-std::unique_ptr<Route> make_gpu_route(const Router& /*router*/, std::vector<Feature> /*features*/,
-                                      int /*gpu*/) {
+std::unique_ptr<Route> make_gpu_route(const Router& /*router*/,
+                                      const std::vector<Feature>& /*features*/, int /*gpu*/) {
   throw DeviceError("EmberKV was built without a CUDA toolkit");
 }
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "src/embedding/step.h"
+#include "src/routing/leader_runs.h"
 #include "src/routing/router.h"
 #include "src/snapshot/share_hash.h"
 
@@ -18,27 +19,30 @@ struct Parcel {
   uint64_t start;  // Of its rows among its owner's, in floats.
 };
 
-/// In the lineup of a route, a span's shape is its dim.
+/// In the lineup of a route, a field's shape is its dim.
 struct Plan : Step {
-  Plan(Arena& arena, const Lineup& lineup, uint32_t ranks)
-      : Step(arena, lineup),
+  Plan(Arena& arena, const CallFeatures& call, uint32_t ranks)
+      : size(static_cast<uint32_t>(call.size())),
+        runs(arena, size),
         ranks(ranks),
         sort_size(std::max(size, ranks + 1)),
         unsorted{arena.take<uint32_t>(sort_size), arena.take<uint32_t>(sort_size)},
         places{arena.take<uint32_t>(sort_size), arena.take<uint32_t>(sort_size)},
-        parcels(arena.take<Parcel>(size_t{ranks} * spans.slice_count)),
+        parcels(arena.take<Parcel>(size_t{ranks} * call.lineup().slice_count())),
         owner_floats(arena.take<uint64_t>(ranks)),
         owner_starts(arena.take<uint64_t>(ranks)),
         row_starts(arena.take<uint64_t>(size)) {}
 
-  EMBERKV_SHARED uint32_t dim_at(uint32_t position) const {
-    return spans.spans[spans.with_position(position)].shape;
+  EMBERKV_SHARED uint32_t dim_of(size_t slice) const {
+    return lineup.fields[lineup.slices[slice]].dim;
   }
 
   EMBERKV_SHARED Parcel& parcel(size_t owner, size_t slice) const {
-    return parcels[owner * spans.slice_count + slice];
+    return parcels[owner * lineup.slice_count + slice];
   }
 
+  uint32_t size;
+  LeaderRuns runs;
   uint32_t ranks;
   uint32_t sort_size;        // sort_ranks needs more items than there are values to sort by.
   Pairs<uint32_t> unsorted;  // By run: its owner and leader. Beyond the runs, the owner is `ranks`.
@@ -63,8 +67,8 @@ struct KeepRepeats {
 
 struct FindOwner : Plan {
   EMBERKV_SHARED void operator()(size_t run) const {
-    const bool exists = size > 0 && run < *record.runs.count;
-    const uint32_t leader = exists ? record.runs.leaders[record.runs.starts[run]] : 0;
+    const bool exists = size > 0 && run < *runs.count;
+    const uint32_t leader = exists ? runs.leaders[runs.starts[run]] : 0;
     unsorted.keys[run] = exists ? owner_of_hash(share_hash(record.ids[leader]), ranks) : ranks;
     unsorted.positions[run] = leader;
   }
@@ -79,8 +83,8 @@ struct FindParcel : Plan {
   }
 
   EMBERKV_SHARED void operator()(size_t i) const {
-    const size_t owner = i / spans.slice_count;
-    const Slice slice = spans.slices[i % spans.slice_count];
+    const size_t owner = i / lineup.slice_count;
+    const Slice slice = lineup.slice(i % lineup.slice_count);
     const uint32_t first = places_before(owner, slice.first);
     parcels[i] = {first, places_before(owner, slice.first + slice.size) - first, 0};
   }
@@ -89,17 +93,17 @@ struct FindParcel : Plan {
 struct WriteCounts : Plan {
   EMBERKV_SHARED void operator()(size_t owner) const {
     int64_t* line = outbox.counts + owner * (Outbox::kHeader + table_count);
-    line[0] = *record.seal == fingerprint ? kNoFault : *fault;
+    line[0] = record.sealed() ? kNoFault : *fault;
     line[1] = outbox.note;
     int64_t* counts = line + Outbox::kHeader;
     for (size_t table = 0; table < table_count; ++table) counts[table] = Outbox::kNotAsked;
 
     uint64_t floats = 0;
-    for (uint32_t s = 0; s < spans.slice_count; ++s) {
+    for (uint32_t s = 0; s < lineup.slice_count; ++s) {
       Parcel& own = parcel(owner, s);
-      counts[spans.slices[s].table] = own.size;
+      counts[lineup.slice(s).table] = own.size;
       own.start = floats;
-      floats += uint64_t{own.size} * dim_at(spans.slices[s].first);
+      floats += uint64_t{own.size} * dim_of(s);
     }
     owner_floats[owner] = floats;
   }
@@ -121,14 +125,12 @@ struct WriteId : Plan {
     const uint32_t owner = places.keys[place];
     if (owner == ranks) return;
     const uint32_t leader = places.positions[place];
-    const uint32_t slice = last_not_above(spans.slice_count, leader,
-                                          [&](uint32_t s) { return spans.slices[s].first; });
-    const Span& span = spans.spans[spans.with_position(leader)];
+    const uint32_t slice = lineup.fields[lineup.field_at(leader)].slice;
     const Parcel& own = parcel(owner, slice);
-    row_starts[leader] = owner_starts[owner] + own.start + (place - own.first) * span.shape;
+    row_starts[leader] = owner_starts[owner] + own.start + (place - own.first) * dim_of(slice);
     outbox.ids[place] = record.ids[leader];
-    if (outbox.scores != nullptr)
-      outbox.scores[place] = span.scores != nullptr ? scores[leader] : 0;
+    if (outbox.scores == nullptr) return;
+    outbox.scores[place] = record.scores != nullptr ? record.scores[leader] : 0;
   }
 
   Outbox outbox;
@@ -136,13 +138,13 @@ struct WriteId : Plan {
 
 }  // namespace routing
 
-/// The plan's record has its runs.
+/// The plan has its runs.
 template <class Queue>
 void place_runs(const Queue& queue, const Plan& plan, const Outbox& outbox, size_t table_count,
                 Temporary temporary) {
   queue.for_each(plan.sort_size, routing::FindOwner{plan});
   queue.sort_ranks(plan.unsorted, plan.places, plan.sort_size, temporary);
-  queue.for_each(size_t{plan.ranks} * plan.spans.slice_count, routing::FindParcel{plan});
+  queue.for_each(size_t{plan.ranks} * plan.lineup.slice_count, routing::FindParcel{plan});
   queue.for_each(plan.ranks, routing::WriteCounts{plan, outbox, table_count});
   queue.for_each(plan.ranks, routing::StartOwner{plan});
   queue.for_each(plan.size, routing::WriteId{plan, outbox});

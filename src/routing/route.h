@@ -6,32 +6,37 @@
 #include <utility>
 #include <vector>
 
-#include "src/embedding/gather.h"
-#include "src/embedding/read_features.h"
-#include "src/routing/collect.h"
+#include "emberkv/errors.h"
+#include "src/embedding/gradients.h"
+#include "src/embedding/pooling.h"
+#include "src/embedding/weights.h"
+#include "src/routing/plan.h"
 
 namespace emberkv::detail {
 
 struct RouteMemory {
-  RouteMemory(Arena& arena, const Lineup& lineup, uint32_t ranks, size_t temporary_bytes)
-      : plan(arena, lineup, ranks), temporary(Temporary::take(arena, temporary_bytes)) {
-    const size_t n = lineup.size();
-    const size_t widest_dim = lineup.stretches().back().shape;
-    plan.record = Record(arena, n);
+  RouteMemory(Arena& arena, const CallFeatures& call, uint32_t ranks, size_t temporary_bytes)
+      : plan(arena, call, ranks),
+        temporary(Temporary::take(arena, temporary_bytes)),
+        search(plan.runs, arena),
+        upload(arena.take<std::byte>(Upload::bytes_for(call))),
+        tables(arena.take<uint32_t>(call.size())),
+        addresses(arena.take<const std::byte*>(call.size())) {
+    plan.record = Record(arena, call.size(), 0, call.contents());
+    plan.record.fingerprint = 1;
+    plan.record.runs = {plan.runs.leaders, plan.runs.positions};
     plan.fault = arena.take<Fault>(1);
-    plan.tables = arena.take<uint32_t>(n);
-    plan.scores = arena.take<Score>(n);
-    plan.addresses = arena.take<const std::byte*>(n);
-    plan.terms = arena.take<Term>(n);
-    search = LeaderSearch(plan.record.runs, arena);
-    blocks = arena.take<std::byte>(SumTree::bytes(n, widest_dim * sizeof(float)));
   }
 
   Plan plan;
   Temporary temporary;
   LeaderSearch search;
-  std::byte* blocks;
+  std::byte* upload;
+  uint32_t* tables;  // These two are by position.
+  const std::byte** addresses;
 };
+
+namespace routing {
 
 struct FindSentRow : Plan {
   EMBERKV_SHARED void operator()(size_t position) const {
@@ -40,19 +45,51 @@ struct FindSentRow : Plan {
 
   const uint32_t* leaders;
   const float* rows;
+  const std::byte** addresses;
 };
+
+/// A place for StoreSum: an id's gradient goes back in the layout that its row came in.
+struct PlaceOfSum {
+  EMBERKV_SHARED std::byte* operator()(uint32_t entry, const Term& /*term*/) const {
+    return reinterpret_cast<std::byte*>(sums + row_starts[leaders[entry]]);
+  }
+
+  float* sums;
+  const uint64_t* row_starts;
+  const uint32_t* leaders;
+};
+
+/// Padding has no part in a bag, whatever row it has.
+struct DropPadding {
+  EMBERKV_SHARED void operator()(size_t i) const {
+    if (ids[i] == padding_id) addresses[i] = nullptr;
+  }
+
+  const Key* ids;
+  const std::byte** addresses;
+  Key padding_id;
+};
+
+}  // namespace routing
 
 /// Where::run(stream, work) calls work(queue).
 template <class Where>
 class RouteOn final : public Route {
  public:
-  RouteOn(const Router& router, std::vector<Feature> features, Where where)
-      : router_(router), features_(std::move(features)), where_(where) {
-    line_up([](size_t /*feature*/, Span& /*span*/) {});
-    fingerprint_ = lineup_.fingerprint(reinterpret_cast<uintptr_t>(this));
+  RouteOn(const Router& router, const std::vector<Feature>& features, Where where)
+      : router_(router), where_(where) {
+    call_.begin_list();
+    for (const Feature& feature : features) {
+      const RoutedTable& table = router.tables().at(feature.table);
+      Span span = span_of(feature, Padding::of(table.padding_id));
+      span.number = static_cast<uint32_t>(call_.listed().size());
+      call_.add(span, table.dim, table.dim);
+    }
+    call_.end_list();
     where_.run(nullptr, [&](const auto& queue) {
-      const size_t n = std::max<size_t>(lineup_.size(), router.ranks() + 1);
-      temporary_bytes_ = std::max(queue.sort_ranks_bytes(n), queue.select_bytes(n));
+      const size_t n = std::max<size_t>(call_.size(), router.ranks() + 1);
+      temporary_bytes_ = std::max({queue.sort_ranks_bytes(n), queue.select_bytes(n),
+                                   sum_gradients_bytes<std::decay_t<decltype(queue)>>(call_)});
     });
   }
 
@@ -64,114 +101,106 @@ class RouteOn final : public Route {
     block_ = block;
     run(stream, [&](const auto& queue, const RouteMemory& memory) {
       const Plan& plan = memory.plan;
-      read_features(queue, lineup_, plan, memory.search);
-      for (const Slice& slice : lineup_.slices()) {
-        if (!router_.tables()[slice.table].keeps_repeats) continue;
-        queue.for_each(slice.size, routing::KeepRepeats{plan.tables, slice.first});
+      // Bad offsets leave some ids unread, and the plan goes on so as to tell the other ranks.
+      fill(queue, plan.record.ids, plan.size, Key{0});
+      fill(queue, memory.tables, plan.size, 0U);
+      begin_record(queue, call_, plan.record);
+      note_ids(queue, call_, {nullptr, plan.fault, plan.record, false, nullptr, memory.tables});
+      for (const Span& span : call_.listed()) {
+        if (!router_.tables()[span.table].keeps_repeats) continue;
+        queue.for_each(span.size, routing::KeepRepeats{memory.tables, span.first});
       }
       if (plan.size > 0) {
-        group_by_leader(queue, {plan.record.ids, plan.tables, fingerprint_}, memory.search,
-                        memory.temporary);
+        group_by_leader(queue, {plan.record.ids, memory.tables, call_.fingerprint(this)},
+                        memory.search, memory.temporary);
       }
       place_runs(queue, plan, outbox, router_.tables().size(), memory.temporary);
     });
   }
 
-  void spread(const float* rows, const Outputs& outputs, bool pools, Stream stream) override {
-    line_up([&](size_t feature, Span& span) {
-      aim(span, outputs.at(feature));
-      if (!pools) {
-        span.pooling = Pooling::kNone;
-        span.lines = span.size;
-      }
-      if (span.values == nullptr) span.lines = 0;
-    });
+  void spread(const float* rows, const Matrices& outputs, Stream stream) override {
+    aim_at(outputs);
     run(stream, [&](const auto& queue, const RouteMemory& memory) {
-      upload_lineup(queue, lineup_, memory.plan, nullptr);
-      queue.for_each(memory.plan.size, FindSentRow{memory.plan, memory.search.leaders, rows});
-      for (Stretch stretch : lineup_.stretches()) {
-        Learner like{};
-        like.dim = stretch.shape;
-        like.element_type = ElementType::kFloat32;
-        stretch.aligned = is_wide(stretch);
-        gather(queue, memory.plan, stretch, like);
+      const Plan& plan = memory.plan;
+      queue.for_each(plan.size,
+                     routing::FindSentRow{plan, memory.search.leaders, rows, memory.addresses});
+      const Forward forward{nullptr,          plan.fault, plan.record, false,
+                            memory.addresses, nullptr,    true};
+      for (const Stretch& stretch : call_.lineup().stretches()) {
+        with_width(is_wide(stretch), [&](auto width) {
+          constexpr int kWidth = decltype(width)::value;
+          pool_fields<Format<float, kWidth>>(queue, call_, forward, stretch.fields,
+                                             stretch.dim / kWidth);
+        });
       }
     });
   }
 
-  void collect(const Gradients& gradients, float scale, float* sums, Stream stream) override {
-    line_up([&](size_t feature, Span& span) { aim(span, gradients.at(feature)); });
-    if (lineup_.size() == 0) return;
-    run(stream, [&](const auto& queue, const RouteMemory& memory) {
-      upload_lineup(queue, lineup_, memory.plan, nullptr);
-      queue.for_each(memory.plan.size, routing::AimTerm{memory.plan, scale});
-      for (const Stretch& stretch : lineup_.stretches()) {
-        const routing::PlanSum plan{memory.plan, stretch.shape, sums};
-        if (is_wide(stretch)) {
-          sum_gradients<kWide>(queue, plan, memory.blocks, lineup_.longest_slice());
-        } else {
-          sum_gradients<1>(queue, plan, memory.blocks, lineup_.longest_slice());
-        }
+  void collect(const Matrices& gradients, float scale, float* sums, Stream stream) override {
+    aim_at(gradients);
+    run(stream, [&](const auto& queue, RouteMemory& memory) {
+      Plan& plan = memory.plan;
+      plan.scaling.factor = scale;
+      const StoreSum<routing::PlaceOfSum> sink{{}, {sums, plan.row_starts, plan.runs.leaders}};
+      for (const Stretch& stretch : call_.lineup().stretches()) {
+        with_width(is_wide(stretch), [&](auto width) {
+          sum_gradients<decltype(width)::value>(queue, call_, plan, stretch, sink,
+                                                memory.temporary);
+        });
       }
+    });
+  }
+
+  void weight_gradients(const Matrices& gradients, float* out, Stream stream) override {
+    aim_at(gradients);
+    run(stream, [&](const auto& queue, const RouteMemory& memory) {
+      for (const Span& span : call_.listed()) {
+        if (!span.padding.exists) continue;
+        queue.for_each(span.size,
+                       routing::DropPadding{memory.plan.record.ids + span.first,
+                                            memory.addresses + span.first, span.padding.id});
+      }
+      weigh_rows(queue, call_, {memory.plan, memory.addresses, out});
     });
   }
 
  private:
-  /// Whatever `adjust` does to the lines, the positions stay the same.
-  template <class Adjust>
-  void line_up(const Adjust& adjust) {
-    lineup_.clear();
-    for (size_t f = 0; f < features_.size(); ++f) {
-      const Feature& feature = features_[f];
-      Span span{};
-      span.table = static_cast<uint32_t>(feature.table);
-      span.shape = router_.tables().at(feature.table).dim;
-      span.size = static_cast<uint32_t>(feature.size);
-      span.lines = static_cast<uint32_t>(feature.output_rows());
-      span.pooling = feature.pooling;
-      span.offsets_include_end = feature.offsets_include_end;
-      span.ids = feature.ids;
-      span.offsets = feature.offsets;
-      span.weights = feature.weights;
-      span.scores = feature.scores;
-      adjust(f, span);
-      lineup_.add(span);
+  void aim_at(const Matrices& matrices) {
+    if (matrices.size() != call_.listed().size()) {
+      throw InvalidArgument("route: there must be a matrix for each feature");
     }
-    lineup_.close();
-  }
-
-  template <class Float>
-  static void aim(Span& span, Matrix<Float> matrix) {
-    span.values = const_cast<float*>(matrix.values);  // Gradients are only read.
-    span.stride = matrix.stride != 0 ? matrix.stride : span.shape;
+    for (Span& span : call_.listed()) {
+      span.matrix = lines_of(matrices, span.number, router_.tables()[span.table].dim);
+    }
   }
 
   /// Rows travel without padding, so a single odd dim can misalign all the others.
   bool is_wide(const Stretch& stretch) const {
-    const auto& all = lineup_.stretches();
-    return stretch.aligned && std::all_of(all.begin(), all.end(), [](const Stretch& each) {
-             return each.shape % kWide == 0;
-           });
+    const auto& all = call_.lineup().stretches();
+    return call_.is_wide(stretch) &&
+           std::all_of(all.begin(), all.end(), [](const Stretch& each) { return each.wide; });
   }
 
   RouteMemory lay_out(Arena& arena) const {
-    RouteMemory memory(arena, lineup_, router_.ranks(), temporary_bytes_);
-    memory.plan.fingerprint = fingerprint_;
-    return memory;
+    return {arena, call_, router_.ranks(), temporary_bytes_};
   }
 
   template <class Work>
-  void run(Stream stream, const Work& work) const {
+  void run(Stream stream, const Work& work) {
     Arena arena(block_);
-    const RouteMemory memory = lay_out(arena);
-    where_.run(stream, [&](const auto& queue) { work(queue, memory); });
+    RouteMemory memory = lay_out(arena);
+    upload_.begin(memory.upload);
+    memory.plan.lineup = upload_.put(call_, memory.plan.record);
+    where_.run(stream, [&](const auto& queue) {
+      upload_.send(queue);
+      work(queue, memory);
+    });
   }
 
   const Router& router_;
-  const std::vector<Feature> features_;
   const Where where_;
-  Lineup lineup_;
-  uint32_t fingerprint_ = 0;
+  CallFeatures call_;
+  Upload upload_;
   size_t temporary_bytes_ = 0;
   std::byte* block_ = nullptr;
 };

@@ -48,10 +48,10 @@ Router::Router(std::vector<RoutedTable> tables, uint32_t ranks)
                    [&](uint32_t a, uint32_t b) { return tables_[a].dim < tables_[b].dim; });
 }
 
-std::unique_ptr<Route> Router::route(std::vector<Feature> features, int gpu) {
+std::unique_ptr<Route> Router::route(const std::vector<Feature>& features, int gpu) {
   check_features(features);
-  if (gpu >= 0) return make_gpu_route(*this, std::move(features), gpu);
-  return std::make_unique<RouteOn<OnCpu>>(*this, std::move(features), OnCpu{&threads_});
+  if (gpu >= 0) return make_gpu_route(*this, features, gpu);
+  return std::make_unique<RouteOn<OnCpu>>(*this, features, OnCpu{&threads_});
 }
 
 Requests Router::requests(const int64_t* counts, const Key* ids, const Score* scores) const {

@@ -12,9 +12,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
-#include "emberkv/embedding_arguments.h"
+#include "emberkv/embedding_core.h"
 #include "src/backend/cpu/thread_pool.h"
 
 namespace emberkv::detail {
@@ -25,6 +26,8 @@ struct RoutedTable {
 
   /// Its owner counts how often it sees an id, so repeats must travel too.
   bool keeps_repeats;
+
+  std::optional<Key> padding_id;
 };
 
 /// Where Route::plan writes.
@@ -53,23 +56,18 @@ class Route {
 
   // These need a plan without a fault. `rows` and `sums` are aligned to 16.
 
-  /// Reads the offsets again, and skips a null output. Unless it `pools`, each id gets a row.
-  virtual void spread(const float* rows, const Outputs& outputs, bool pools, Stream stream) = 0;
+  /// Reads the features' arrays again.
+  virtual void spread(const float* rows, const Matrices& outputs, Stream stream) = 0;
 
   /// Sums each row's gradients, in an order that the batch fixes.
-  virtual void collect(const Gradients& gradients, float scale, float* sums, Stream stream) = 0;
+  virtual void collect(const Matrices& gradients, float scale, float* sums, Stream stream) = 0;
+
+  /// As EmbeddingCore's. The rows that were spread must still be there.
+  virtual void weight_gradients(const Matrices& gradients, float* out, Stream stream) = 0;
 };
 
 /// What an owner was asked for: a feature for each asker and table, even where that has no ids.
 struct Requests {
-  template <class Float>
-  std::vector<Matrix<Float>> matrices(Float* rows) const {
-    std::vector<Matrix<Float>> all;
-    all.reserve(starts.size());
-    for (const std::size_t start : starts) all.push_back({rows + start});
-    return all;
-  }
-
   std::vector<Feature> features;
   std::vector<std::size_t> starts;  // Of each feature's rows, in floats.
 };
@@ -79,7 +77,7 @@ class Router {
   Router(std::vector<RoutedTable> tables, std::uint32_t ranks);
 
   /// On the CPU if `gpu` is negative. The router and the features' arrays must outlive the route.
-  std::unique_ptr<Route> route(std::vector<Feature> features, int gpu);
+  std::unique_ptr<Route> route(const std::vector<Feature>& features, int gpu);
 
   /// `counts` is on the host, and has each asker's line of Outbox::counts.
   Requests requests(const std::int64_t* counts, const Key* ids, const Score* scores) const;
@@ -97,6 +95,7 @@ class Router {
   ThreadPool threads_{0};
 };
 
-std::unique_ptr<Route> make_gpu_route(const Router& router, std::vector<Feature> features, int gpu);
+std::unique_ptr<Route> make_gpu_route(const Router& router, const std::vector<Feature>& features,
+                                      int gpu);
 
 }  // namespace emberkv::detail

@@ -19,17 +19,6 @@ struct RunJob {
   uint32_t end;
 };
 
-template <class T, int kCount>
-struct Vector {
-  T lanes[kCount];
-};
-
-/// Adding it changes no bit.
-template <class Sum>
-EMBERKV_SHARED constexpr Sum nothing() {
-  return static_cast<Sum>(-0.0);
-}
-
 struct SumTree {
   static constexpr uint32_t kLevelBits = 4;
   static constexpr uint32_t kFanIn = 1U << kLevelBits;

@@ -141,7 +141,7 @@ class Reader final : public SnapshotReader {
 
   void copy_out(const Portion& portion, size_t n) const {
     const Section section = wanted_.query.section;
-    const RowLayout& layout = session_.table.layout();
+    const RowLayout& layout = session_.layout();
     const auto* admission = reinterpret_cast<const std::byte*>(session_.training.admission_words);
     const size_t bytes = section == Section::kEntries ? layout.row_bytes : kBlockBytes;
     copy_rows<Direction::kOutOfTable>(session_.queue(), n, RowShape(bytes, portion.room.rows),

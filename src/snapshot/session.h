@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
+#include <memory>
 #include <optional>
 
 #include "emberkv/errors.h"
@@ -16,6 +18,7 @@ class Session {
 
  public:
   using Table = TableBase<Backend>;
+  using Turn = typename Table::Turn;
 
   /// A caller may hold sessions on several tables and run its own code between their calls, so each
   /// call makes the table's GPU current for itself.
@@ -25,16 +28,18 @@ class Session {
   };
 
   Session(Table& table, const Training& training, const char* call, Stream stream, Access access)
-      : table(table), training(training), turn(table, stream, access), call_(call) {
-    typename Table::Entry(table, call).outside_capture(turn, "a call that waits");
+      : table(table), training(training), turn_(take_turn(table, stream, access)), call_(call) {
+    typename Table::Entry(table, call).outside_capture(turn(), "a call that waits");
   }
 
   /// For the owner's destructor: makes the table's GPU current until the turn has ended.
   void begin_closing() noexcept { closing_.emplace(table.backend()); }
 
-  const typename Backend::Queue& queue() const { return turn.queue(); }
+  const Turn& turn() const { return *turn_; }
+  const typename Backend::Queue& queue() const { return turn().queue(); }
+  const RowLayout& layout() const { return table.layout(turn()); }
   State* state() const { return table.state(); }
-  size_t capacity() const { return table.capacity(turn); }
+  size_t capacity() const { return table.capacity(turn()); }
   size_t blocks() const { return divide_up(training.admission_counters, kBlockCounters); }
 
   /// How many row or block numbers a section's items are among.
@@ -51,7 +56,7 @@ class Session {
 
   template <class LayOut>
   Buffer take_scratch(const LayOut& lay_out) const {
-    return allocate_laid_out(table.memory(), lay_out, turn.stream(), "a checkpoint's scratch");
+    return allocate_laid_out(table.memory(), lay_out, turn().stream(), "a checkpoint's scratch");
   }
 
   Vitals vitals() const {
@@ -71,9 +76,7 @@ class Session {
     return vitals;
   }
 
-  void trace(Tracing tracing) const {
-    trace_rows(queue(), state(), capacity(), table.layout(), tracing);
-  }
+  void trace(Tracing tracing) const { trace_rows(queue(), state(), capacity(), layout(), tracing); }
 
   void set_baseline(Tracing tracing) const {
     if (!table.options().track_changes) return;
@@ -85,9 +88,21 @@ class Session {
 
   Table& table;
   const Training training;
-  const typename Table::Turn turn;
 
  private:
+  /// The tables of an Embeddings have one turn between them, which a thread's sessions share.
+  static std::shared_ptr<Turn> take_turn(Table& table, Stream stream, Access access) {
+    thread_local std::map<const Backend*, std::weak_ptr<Turn>> taken;
+    for (auto each = taken.begin(); each != taken.end();) {
+      each = each->second.expired() ? taken.erase(each) : std::next(each);
+    }
+    std::weak_ptr<Turn>& own = taken[&table.backend()];
+    std::shared_ptr<Turn> turn = own.lock();
+    if (turn == nullptr) own = turn = std::make_shared<Turn>(table, stream, access);
+    return turn;
+  }
+
+  std::shared_ptr<Turn> turn_;
   const char* call_;
 };
 

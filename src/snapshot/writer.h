@@ -36,7 +36,7 @@ class Writer final : public SnapshotWriter {
 
   void reserve(size_t capacity) override {
     const Scope scope(session_);
-    session_.table.grow_to(session_.turn,
+    session_.table.grow_to(session_.turn(),
                            std::min(capacity, session_.table.options().max_capacity));
   }
 
@@ -52,7 +52,7 @@ class Writer final : public SnapshotWriter {
 
   void clear() override {
     const Scope scope(session_);
-    session_.table.storage(session_.turn).clear(queue());
+    session_.table.storage(session_.turn()).clear(queue());
     fill(queue(), session_.training.admission_words, session_.blocks() * kBlockWords, 0U);
   }
 
@@ -145,7 +145,7 @@ class Writer final : public SnapshotWriter {
   template <class Body>
   void for_each_page(const Columns& all, const Body& body) const {
     const Scope scope(session_);
-    const RowLayout& layout = session_.table.layout();
+    const RowLayout& layout = session_.layout();
     for (size_t first = 0; first < all.size; first += page_) {
       const auto from = [&](auto* column, size_t width = 1) {
         return column != nullptr ? column + first * width : nullptr;
@@ -168,7 +168,7 @@ class Writer final : public SnapshotWriter {
 
   void write_entries(const Restoring& page, bool merges) const {
     const Columns& items = page.items;
-    const RowLayout& layout = session_.table.layout();
+    const RowLayout& layout = session_.layout();
     queue().for_each(items.size, SetScoreAndPins{page, merges});
     copy_rows<Direction::kIntoTable>(queue(), items.size, RowShape(layout.row_bytes, items.rows),
                                      WriteRow{page, WriteRow::Part::kRow});
@@ -180,7 +180,7 @@ class Writer final : public SnapshotWriter {
   void audit() {
     if (!unaudited_) return;
     run_team(queue(), session_.capacity(), Audit{restoring({}), salt_});
-    session_.table.set_size_bound(session_.turn, fetch(queue(), &session_.state()->pool.size));
+    session_.table.set_size_bound(session_.turn(), fetch(queue(), &session_.state()->pool.size));
     unaudited_ = by_row_ = false;
   }
 

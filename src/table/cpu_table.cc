@@ -5,8 +5,8 @@
 namespace emberkv::detail {
 
 std::unique_ptr<TableCore> make_cpu_table(const Options& options, const Element& element,
-                                          std::size_t state_bytes) {
-  return std::make_unique<Table<CpuBackend>>(options, element, state_bytes);
+                                          const Embedded& embedded) {
+  return std::make_unique<Table<CpuBackend>>(options, element, embedded);
 }
 
 }  // namespace emberkv::detail

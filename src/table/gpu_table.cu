@@ -9,9 +9,9 @@ extern template void add_deltas(const HostOrder<CudaQueue>&, const PlanRun&, con
                                 const SumTree&, ElementType);
 
 std::unique_ptr<TableCore> make_gpu_table(const Options& options, const Element& element,
-                                          std::size_t state_bytes) {
+                                          const Embedded& embedded) {
   const CurrentGpu gpu(options.gpu);
-  return std::make_unique<Table<CudaBackend>>(options, element, state_bytes);
+  return std::make_unique<Table<CudaBackend>>(options, element, embedded);
 }
 
 }  // namespace emberkv::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "emberkv/options.h"
+#include "src/rows/copy.h"
 #include "src/table/state.h"
 
 namespace emberkv::detail::storage {
@@ -67,6 +68,7 @@ struct Growth {
   Site* sites;
   Seat* seats;
   uint32_t seat_count;
+  uint32_t first_new_row;  // The first of those that the new chunks hold.
 };
 
 struct CarryOver : Growth {
@@ -87,11 +89,10 @@ struct CarryOver : Growth {
   }
 
   EMBERKV_SHARED void carry_placement(RowNumber row) const {
-    const uint32_t old_capacity = state->pool.capacity;
     const bool had_tiers = state->rows.sites != nullptr;
     if (row < seat_count) seats[row] = had_tiers ? state->tiers.seats[row] : Seat{row, 0};
-    if (row >= old_capacity) {
-      sites[row] = {chunks.in_hbm.first_place + (row - old_capacity), 0};
+    if (row >= first_new_row) {
+      sites[row] = {chunks.in_hbm.first_place + (row - first_new_row), 0};
     } else {
       sites[row] = had_tiers ? state->rows.sites[row] : Site{row, 0};
     }
@@ -114,6 +115,43 @@ struct Install : Growth {
     installed.free_rows = pool.free_rows;
     installed.capacity = pool.capacity;
   }
+};
+
+/// Plans the copy of each row into new memory, where its place is its number.
+struct Rehouse {
+  EMBERKV_SHARED CopyJob operator()(size_t i) const {
+    const auto row = static_cast<RowNumber>(i);
+    if (!state->pool.in_use(row)) return {};
+    std::byte* to =
+        row < seats ? in_hbm + i * layout.stride : in_host + (i - seats) * layout.stride;
+    return {to, state->rows.address(row)};
+  }
+
+  State* state;
+  RowLayout layout;
+  std::byte* in_hbm;
+  std::byte* in_host;
+  uint32_t seats;
+};
+
+struct ZeroState {
+  EMBERKV_SHARED CopyJob operator()(size_t row) const {
+    std::byte* to = rehouse(row).to;
+    return {to != nullptr ? to + rehouse.layout.state_offset : nullptr, nullptr};
+  }
+
+  Rehouse rehouse;
+};
+
+/// Leaves the table without chunks, until Install gives it new ones.
+struct ForgetPlaces {
+  EMBERKV_SHARED void operator()(size_t /*once*/) const {
+    state->rows = {layout, {}, nullptr, 0, 0, nullptr};
+    for (Spares& spares : state->tiers.spares) spares = {};
+  }
+
+  State* state;
+  RowLayout layout;
 };
 
 /// A longer list of spare places: the old ones, then those of a new chunk.

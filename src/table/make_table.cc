@@ -6,11 +6,11 @@
 namespace emberkv::detail {
 
 std::unique_ptr<TableCore> TableCore::make(const Options& options, const Element& element,
-                                           std::size_t state_bytes) {
+                                           const Embedded& embedded) {
   Options checked = checked_options(options, element);
-  if (checked.device == Device::kCpu) return make_cpu_table(checked, element, state_bytes);
+  if (checked.device == Device::kCpu) return make_cpu_table(checked, element, embedded);
   checked.gpu = choose_gpu(checked.gpu);
-  return make_gpu_table(checked, element, state_bytes);
+  return make_gpu_table(checked, element, embedded);
 }
 
 }  // namespace emberkv::detail

@@ -8,10 +8,10 @@
 namespace emberkv::detail {
 
 std::unique_ptr<TableCore> make_cpu_table(const Options& options, const Element& element,
-                                          std::size_t state_bytes);
+                                          const Embedded& embedded);
 
 /// options.gpu names a GPU that exists.
 std::unique_ptr<TableCore> make_gpu_table(const Options& options, const Element& element,
-                                          std::size_t state_bytes);
+                                          const Embedded& embedded);
 
 }  // namespace emberkv::detail

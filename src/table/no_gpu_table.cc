@@ -5,7 +5,7 @@
 namespace emberkv::detail {
 
 std::unique_ptr<TableCore> make_gpu_table(const Options& /*options*/, const Element& /*element*/,
-                                          std::size_t /*state_bytes*/) {
+                                          const Embedded& /*embedded*/) {
   throw DeviceError("EmberKV was built without a CUDA toolkit");
 }
 

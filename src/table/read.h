@@ -42,10 +42,10 @@ struct TakeReading {
   /// Other reads may be counting at the same time.
   EMBERKV_SHARED void operator()(size_t /*once*/) const {
     Counters& now = state->counters;
-    state->reading = {
-        state->pool.size,
-        {atomic_add(&now.hits, 0), atomic_add(&now.misses, 0), now.inserts, now.evictions,
-         now.refusals, atomic_add(&now.hbm_hits, 0), atomic_add(&now.host_hits, 0), now.swaps}};
+    state->reading = {state->pool.size,
+                      {atomic_add(&now.hits, 0), atomic_add(&now.misses, 0), now.inserts,
+                       now.evictions, now.refusals, now.skipped_updates,
+                       atomic_add(&now.hbm_hits, 0), atomic_add(&now.host_hits, 0), now.swaps}};
   }
 
   State* state;

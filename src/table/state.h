@@ -14,6 +14,7 @@ struct Counters {
   uint64_t inserts;
   uint64_t evictions;
   uint64_t refusals;
+  uint64_t skipped_updates;
   uint64_t hbm_hits;
   uint64_t host_hits;
   uint64_t swaps;  // Each took one row into HBM and one out.

@@ -3,10 +3,12 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <vector>
 
 #include "src/backend/backend.h"
 #include "src/memory/buffer.h"
+#include "src/rows/copy.h"
 #include "src/table/growth.h"
 
 namespace emberkv::detail {
@@ -18,74 +20,57 @@ class Storage {
           const Options& options)
       : source_(std::move(source)),
         host_tier_(host_tier),
-        layout_(layout),
         track_changes_(options.track_changes),
         hash_seed_(mix_bits(options.hash_seed)),
-        most_in_hbm_(std::min(options.hbm_budget / layout.stride, options.max_capacity)),
-        may_have_tiers_(most_in_hbm_ < options.max_capacity) {}
+        hbm_budget_(options.hbm_budget),
+        max_capacity_(options.max_capacity) {
+    set_layout(layout);
+  }
 
   State* state() const { return reinterpret_cast<State*>(root_.data()); }
+  const RowLayout& layout() const { return layout_; }
   size_t capacity() const { return capacity_; }
   size_t hbm_capacity() const { return std::min(capacity_, most_in_hbm_); }
   bool has_tiers() const { return capacity_ > most_in_hbm_; }
 
-  /// This never changes, so it needs no turn.
+  /// Only renew_state() changes this, and it needs no turn.
   bool may_have_tiers() const { return may_have_tiers_; }
-
-  /// Allocates the State, and returns `extra_bytes` beside it for the backend.
-  std::byte* allocate_root(size_t extra_bytes, Stream stream) {
-    Buffer(source_, sizeof(State) + extra_bytes, stream, "a table").swap(root_);
-    return root_.data() + sizeof(State);
-  }
 
   template <class Queue>
   void begin(const Queue& queue, Stream stream, const Options& options) {
+    Buffer(source_, sizeof(State), stream, "a table").swap(root_);
     queue.for_each(1, storage::Begin{state(), layout_, options.policy, options.lfu_half_life});
     grow(queue, stream, options.capacity);
   }
 
-  /// Rebuilds the index and copies the pool. Rows stay where they are, and new ones get chunks: in
-  /// HBM as far as the budget goes.
+  /// Rebuilds the index and copies the pool. Rows stay where they are, and new ones get chunks.
   template <class Queue>
   void grow(const Queue& queue, Stream stream, size_t capacity) {
-    storage::Growth growth{};
-    growth.state = state();
-    growth.index.bucket_count = Index::buckets_for(capacity);
-    growth.index.seed = hash_seed_;
-    growth.pool.capacity = static_cast<uint32_t>(capacity);
-    const auto lay_out = [&](Arena& arena) {
-      growth.index.buckets = arena.take<Bucket>(growth.index.bucket_count);
-      growth.pool.keys = arena.take<Key>(capacity);
-      growth.pool.scores = arena.take<Score>(capacity);
-      growth.pool.holds = arena.take<uint32_t>(capacity);
-      growth.pool.free_rows = arena.take<RowNumber>(capacity);
-      growth.chunks.list = arena.take<Chunk>(chunks_.size() + 2);
-      if (track_changes_) growth.traces = arena.take<Trace>(capacity);
-      if (capacity <= most_in_hbm_) return;
-      growth.sites = arena.take<Site>(capacity);
-      growth.seats = arena.take<Seat>(most_in_hbm_);
-      growth.seat_count = static_cast<uint32_t>(most_in_hbm_);
-    };
+    Extension more = allocate(stream, layout_, capacity_, capacity);
+    install(queue, stream, more, capacity);
+  }
 
-    // The host's rows come last, because pinning them takes far longer than the rest takes to fail.
-    const size_t more_in_hbm = std::min(capacity, most_in_hbm_) - hbm_capacity();
-    Buffer in_hbm = allocate_rows(source_, more_in_hbm, stream,
-                                  may_have_tiers_ ? "the rows within hbm_budget" : "rows");
-    Buffer arrays = allocate_arrays(lay_out, stream, "the index and the pool");
-    Buffer in_host = allocate_rows(source_.of_kind(host_tier_), capacity - capacity_ - more_in_hbm,
-                                   stream, "the rows beyond hbm_budget");
-    growth.chunks.in_hbm = keep(in_hbm);
-    growth.chunks.in_host = keep(in_host);
+  /// Moves the rows to new memory, where each is followed by this many zeros. No prefetch may be
+  /// under way.
+  template <class Queue>
+  void renew_state(const Queue& queue, Stream stream, size_t state_bytes) {
+    const RowLayout layout(layout_.row_bytes, state_bytes);
+    Extension all = allocate(stream, layout, 0, capacity_);
+    const storage::Rehouse rehouse{state(), layout, all.in_hbm.data(), all.in_host.data(),
+                                   static_cast<uint32_t>(all.in_hbm.size() / layout.stride)};
+    copy_rows<Direction::kIntoTable>(queue, capacity_, RowShape(layout.row_bytes, nullptr),
+                                     rehouse);
+    if (state_bytes > 0) {
+      copy_rows<Direction::kIntoTable>(queue, capacity_,
+                                       RowShape(layout.stride - layout.state_offset, nullptr),
+                                       storage::ZeroState{rehouse});
+    }
+    queue.for_each(1, storage::ForgetPlaces{state(), layout});
+    queue.wait();  // Pinned memory is freed at once.
 
-    fill(queue, reinterpret_cast<uint64_t*>(growth.index.buckets),
-         growth.index.bucket_count * sizeof(Bucket) / sizeof(uint64_t), uint64_t{0});
-    queue.for_each(capacity, storage::CarryOver{growth});
-    queue.for_each(1, storage::Install{growth});
-
-    arrays_.swap(arrays);
-    arrays.release(stream);
-    capacity_ = capacity;
-    bucket_count_ = growth.index.bucket_count;
+    release_rows(stream);
+    set_layout(layout);
+    install(queue, stream, all, capacity_);
   }
 
   /// Gives a courier, which has no prefetch under way, spare places for a batch of n keys.
@@ -102,8 +87,9 @@ class Storage {
           more.chunks.list = arena.take<Chunk>(chunks_.size() + 2);
         },
         stream, "a prefetch");
-    Buffer in_host = allocate_rows(source_.of_kind(host_tier_), more.spares.count - list.count,
-                                   stream, "a prefetch");
+    Buffer in_host =
+        allocate_rows(source_.of_kind(host_tier_),
+                      (more.spares.count - list.count) * layout_.stride, stream, "a prefetch");
     more.chunks.in_host = keep(in_host);
 
     queue.for_each(more.spares.count, storage::ListSpare{more});
@@ -126,8 +112,7 @@ class Storage {
   }
 
   void release(Stream stream) noexcept {
-    for (Buffer& chunk : chunks_) chunk.release(stream);
-    for (SpareList& list : spares_) list.buffer.release(stream);
+    release_rows(stream);
     arrays_.release(stream);
     root_.release(stream);
   }
@@ -138,15 +123,94 @@ class Storage {
     size_t count = 0;
   };
 
+  /// New bookkeeping for a whole table, and memory for its last rows.
+  struct Extension {
+    storage::Growth growth;
+    Buffer in_hbm;
+    Buffer arrays;
+    Buffer in_host;
+  };
+
+  size_t rows_in_budget(const RowLayout& layout) const {
+    return std::min(hbm_budget_ / layout.stride, max_capacity_);
+  }
+
+  void set_layout(const RowLayout& layout) {
+    layout_ = layout;
+    most_in_hbm_ = rows_in_budget(layout);
+    may_have_tiers_ = most_in_hbm_ < max_capacity_;
+  }
+
+  /// For the rows from `first` to `capacity`: in HBM as far as the budget goes.
+  Extension allocate(Stream stream, const RowLayout& layout, size_t first, size_t capacity) {
+    const size_t seats = rows_in_budget(layout);
+    storage::Growth growth{};
+    growth.state = state();
+    growth.index.bucket_count = Index::buckets_for(capacity);
+    growth.index.seed = hash_seed_;
+    growth.pool.capacity = static_cast<uint32_t>(capacity);
+    const auto lay_out = [&](Arena& arena) {
+      growth.index.buckets = arena.take<Bucket>(growth.index.bucket_count);
+      growth.pool.keys = arena.take<Key>(capacity);
+      growth.pool.scores = arena.take<Score>(capacity);
+      growth.pool.holds = arena.take<uint32_t>(capacity);
+      growth.pool.free_rows = arena.take<RowNumber>(capacity);
+      growth.chunks.list = arena.take<Chunk>(chunks_.size() + 2);
+      if (track_changes_) growth.traces = arena.take<Trace>(capacity);
+      if (capacity <= seats) return;
+      growth.sites = arena.take<Site>(capacity);
+      growth.seats = arena.take<Seat>(seats);
+      growth.seat_count = static_cast<uint32_t>(seats);
+    };
+    growth.first_new_row = static_cast<uint32_t>(first);
+
+    // The host's rows come last, because pinning them takes far longer than the rest takes to fail.
+    const size_t more_in_hbm = std::min(capacity, seats) - std::min(first, seats);
+    Buffer in_hbm = allocate_rows(source_, more_in_hbm * layout.stride, stream,
+                                  seats < max_capacity_ ? "the rows within hbm_budget" : "rows");
+    Buffer arrays = allocate_arrays(lay_out, stream, "the index and the pool");
+    Buffer in_host =
+        allocate_rows(source_.of_kind(host_tier_), (capacity - first - more_in_hbm) * layout.stride,
+                      stream, "the rows beyond hbm_budget");
+    return {growth, std::move(in_hbm), std::move(arrays), std::move(in_host)};
+  }
+
+  template <class Queue>
+  void install(const Queue& queue, Stream stream, Extension& more, size_t capacity) {
+    storage::Growth& growth = more.growth;
+    growth.chunks.in_hbm = keep(more.in_hbm);
+    growth.chunks.in_host = keep(more.in_host);
+
+    fill(queue, reinterpret_cast<uint64_t*>(growth.index.buckets),
+         growth.index.bucket_count * sizeof(Bucket) / sizeof(uint64_t), uint64_t{0});
+    queue.for_each(capacity, storage::CarryOver{growth});
+    queue.for_each(1, storage::Install{growth});
+
+    arrays_.swap(more.arrays);
+    more.arrays.release(stream);
+    capacity_ = capacity;
+    bucket_count_ = growth.index.bucket_count;
+  }
+
+  void release_rows(Stream stream) noexcept {
+    for (Buffer& chunk : chunks_) chunk.release(stream);
+    chunks_.clear();
+    places_ = 0;
+    for (SpareList& list : spares_) {
+      list.buffer.release(stream);
+      list.count = 0;
+    }
+  }
+
   template <class LayOut>
   Buffer allocate_arrays(const LayOut& lay_out, Stream stream, const char* purpose) {
     chunks_.reserve(chunks_.size() + 2);  // So that keep() cannot fail.
     return allocate_laid_out(source_, lay_out, stream, purpose);
   }
 
-  Buffer allocate_rows(const MemorySource& source, size_t rows, Stream stream,
-                       const char* purpose) const {
-    return rows > 0 ? Buffer(source, rows * layout_.stride, stream, purpose) : Buffer();
+  static Buffer allocate_rows(const MemorySource& source, size_t bytes, Stream stream,
+                              const char* purpose) {
+    return bytes > 0 ? Buffer(source, bytes, stream, purpose) : Buffer();
   }
 
   Chunk keep(Buffer& rows) {
@@ -158,12 +222,14 @@ class Storage {
 
   const MemorySource source_;
   const MemoryKind host_tier_;
-  const RowLayout layout_;
   const bool track_changes_;
   const uint64_t hash_seed_;
-  const size_t most_in_hbm_;
-  const bool may_have_tiers_;
+  const size_t hbm_budget_;
+  const size_t max_capacity_;
 
+  RowLayout layout_{};
+  size_t most_in_hbm_ = 0;
+  std::atomic<bool> may_have_tiers_ = false;
   size_t capacity_ = 0;
   size_t bucket_count_ = 0;
   uint32_t places_ = 0;

@@ -20,8 +20,7 @@ template <class Backend>
 class Table final : public TableBase<Backend> {
   using Base = TableBase<Backend>;
   using Queue = typename Backend::Queue;
-  using Base::backend_, Base::element_, Base::layout_, Base::memory_, Base::options_,
-      Base::storage_;
+  using Base::backend_, Base::element_, Base::memory_, Base::options_, Base::storage_;
   using typename Base::Entry;
   using typename Base::Turn;
 
@@ -58,7 +57,7 @@ class Table final : public TableBase<Backend> {
 
     const BatchScratch scratch = take_scratch(turn, needs, context.workspace);
     if (call.kind == Kind::kRead) {
-      read_batch(host_order(turn, scratch), state(), layout_.row_bytes, request, scratch);
+      read_batch(host_order(turn, scratch), state(), storage_.layout().row_bytes, request, scratch);
     } else {
       write_batch(entry, turn, request, scratch);
     }
@@ -88,7 +87,7 @@ class Table final : public TableBase<Backend> {
     select(turn, sweep, selection);
     uint32_t* count = &scratch.counts->selected;
     turn.queue().select(scratch.flags, scratch.selected, count, needs.n, scratch.temporary);
-    export_entries(turn.queue(), state(), layout_.row_bytes,
+    export_entries(turn.queue(), state(), storage_.layout().row_bytes,
                    SelectedRows{page.first, scratch.selected, count}, needs.n, out);
   }
 
@@ -135,7 +134,7 @@ class Table final : public TableBase<Backend> {
     const Turn turn(*this, stream, Access::kWrite);
     if (n == 0) return zero(turn, out.count);
     run_team(turn.queue(), storage_.capacity(), RemoveColdest{state(), static_cast<uint32_t>(n)});
-    export_entries(turn.queue(), state(), layout_.row_bytes, FreedRows{}, n, out);
+    export_entries(turn.queue(), state(), storage_.layout().row_bytes, FreedRows{}, n, out);
   }
 
   void clear(Stream stream) override {
@@ -157,7 +156,8 @@ class Table final : public TableBase<Backend> {
     if (room == 0) return;
 
     this->reserve_spares(turn, kForTable, batch.size);
-    const Moves& moves = prefetcher_.prepare(turn, room, RowShape(layout_.stride, nullptr));
+    const Moves& moves =
+        prefetcher_.prepare(turn, room, RowShape(storage_.layout().stride, nullptr));
     auto* wanting =
         reinterpret_cast<RowNumber*>(this->borrow_scratch(turn, batch.size * sizeof(RowNumber)));
     const auto n = static_cast<uint32_t>(batch.size);
@@ -187,6 +187,7 @@ class Table final : public TableBase<Backend> {
     const Entry entry(*this, "size or statistics");
     const std::scoped_lock lock(reading_mutex_);
     Statistics statistics;
+    size_t stride = 0;
     const Queue queue = [&] {
       const Turn turn(*this, stream, Access::kRead);
       entry.outside_capture(turn, "a call that waits");
@@ -197,6 +198,7 @@ class Table final : public TableBase<Backend> {
       statistics.device_bytes = memory_.ledger->held(MemoryKind::kDevice);
       statistics.pinned_bytes = memory_.ledger->held(MemoryKind::kPinned);
       statistics.host_bytes = memory_.ledger->held(MemoryKind::kHost);
+      stride = storage_.layout().stride;
       return turn.queue();
     }();
 
@@ -208,10 +210,11 @@ class Table final : public TableBase<Backend> {
     statistics.inserts = reading.counters.inserts;
     statistics.evictions = reading.counters.evictions;
     statistics.refusals = reading.counters.refusals;
+    statistics.skipped_updates = reading.counters.skipped_updates;
     statistics.hbm_tier.hits = reading.counters.hbm_hits;
     statistics.host_tier.hits = reading.counters.host_hits;
     statistics.hbm_tier.bytes_moved_in = statistics.host_tier.bytes_moved_in =
-        reading.counters.swaps * layout_.stride;
+        reading.counters.swaps * stride;
     return statistics;
   }
 
@@ -219,6 +222,11 @@ class Table final : public TableBase<Backend> {
     const Entry entry(*this, "workspace_bytes");
     entry.at_most("n", n, "kMaxBatch", kMaxBatch);
     return most_scratch_bytes(n);
+  }
+
+  void renew_state(const Turn& turn, size_t state_bytes) override {
+    prefetcher_.commit(turn);
+    Base::renew_state(turn, state_bytes);
   }
 
  private:
@@ -298,13 +306,14 @@ class Table final : public TableBase<Backend> {
     }
     if (call.kind == Kind::kUse) {
       use_batch(host_order(turn, scratch), write,
-                {storage_.capacity(), options_.dim, layout_, element_.type}, request, scratch);
+                {storage_.capacity(), options_.dim, storage_.layout(), element_.type}, request,
+                scratch);
     } else if (call.kind == Kind::kErase) {
       erase_batch(queue, write);
     } else {
       queue.for_each(n, ChangePins{write, call.kind == Kind::kPin});
     }
-    report_batch(queue, write, layout_.row_bytes, request, scratch);
+    report_batch(queue, write, storage_.layout().row_bytes, request, scratch);
   }
 
   void group_batch(const Entry& entry, const Queue& queue, const Request& request,

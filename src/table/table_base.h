@@ -2,13 +2,14 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <string>
 
 #include "emberkv/table_core.h"
 #include "src/memory/scratch.h"
 #include "src/table/checks.h"
 #include "src/table/storage.h"
-#include "src/table/table_lock.h"
+#include "src/table/venue.h"
 
 namespace emberkv::detail {
 
@@ -17,11 +18,10 @@ class TableBase : public TableCore {
   using Aside = typename Backend::Aside;
 
  public:
-  /// A call's right to the table, among host threads and then among streams.
-  class Turn : TableLock::Guard, public Backend::Turn {
+  class Turn : public Venue<Backend>::Turn {
    public:
     Turn(TableBase& table, Stream stream, Access access)
-        : TableLock::Guard(table.lock_, access), Backend::Turn(table.backend_, stream, access) {}
+        : Venue<Backend>::Turn(*table.venue_, stream, access) {}
   };
 
   /// Spans a public call.
@@ -36,20 +36,19 @@ class TableBase : public TableCore {
   };
 
   /// The options have been checked.
-  TableBase(const Options& options, const Element& element, size_t state_bytes)
+  TableBase(const Options& options, const Element& element, const Embedded& embedded)
       : options_(options),
         element_(element),
-        layout_(options.dim * element.bytes, state_bytes),
-        backend_(options),
         memory_{std::make_shared<Ledger>(options.allocator), Backend::kMemory},
-        storage_(memory_, Backend::kSharedMemory, layout_, options),
+        venue_(embedded.sibling != nullptr ? static_cast<const TableBase*>(embedded.sibling)->venue_
+                                           : std::make_shared<Venue<Backend>>(options, memory_)),
+        backend_(venue_->backend),
+        storage_(memory_, Backend::kSharedMemory,
+                 RowLayout(options.dim * element.bytes, embedded.state_bytes), options),
         scratch_(memory_) {
     const typename Backend::Scope scope(backend_, "HashTable");
     const Aside aside(backend_);
-    std::byte* team_memory = storage_.allocate_root(backend_.team_bytes(), aside.stream());
-    backend_.set_team_memory(team_memory);
     const Turn turn(*this, aside.stream(), Access::kWrite);
-    fill(turn.queue(), team_memory, backend_.team_bytes(), std::byte{0});
     storage_.begin(turn.queue(), aside.stream(), options);
     aside.wait();
   }
@@ -62,7 +61,7 @@ class TableBase : public TableCore {
   }
 
   size_t capacity() const override {
-    const TableLock::Guard guard(lock_, Access::kRead);
+    const TableLock::Guard guard(venue_->lock, Access::kRead);
     return storage_.capacity();
   }
 
@@ -70,18 +69,14 @@ class TableBase : public TableCore {
   State* state() const override { return storage_.state(); }
   const Backend& backend() const { return backend_; }
   const Element& element() const { return element_; }
-  const RowLayout& layout() const { return layout_; }
   const MemorySource& memory() const { return memory_; }
   size_t capacity(const Turn& /*turn*/) const { return storage_.capacity(); }
+  const RowLayout& layout(const Turn& /*turn*/) const { return storage_.layout(); }
+  bool may_have_tiers() const { return storage_.may_have_tiers(); }
 
-  /// For destructors: runs release(stream) once all calls have finished.
   template <class Release>
   void when_idle(const Release& release) noexcept {
-    const TableLock::Guard guard(lock_, Access::kWrite);
-    const Aside aside(backend_);
-    backend_.wait_for_calls();
-    release(aside.stream());
-    aside.try_to_wait();
+    venue_->when_idle(release);
   }
 
   // The rest is for a call that has a turn to write.
@@ -108,6 +103,8 @@ class TableBase : public TableCore {
     scratch.keep();
     return scratch.data();
   }
+
+  bool can_grow() const { return storage_.capacity() < options_.max_capacity; }
 
   void check_may_insert(const Entry& entry, const Turn& turn) const {
     if (!can_grow()) return;
@@ -136,6 +133,11 @@ class TableBase : public TableCore {
     if (capacity > storage_.capacity()) storage_.grow(turn.queue(), turn.stream(), capacity);
   }
 
+  /// Gives every row this much state, all zeros. Keys, rows, scores and pins stay as they are.
+  virtual void renew_state(const Turn& turn, size_t state_bytes) {
+    storage_.renew_state(turn.queue(), turn.stream(), state_bytes);
+  }
+
   /// Makes ready for a prefetch of n keys.
   void reserve_spares(const Turn& turn, Courier courier, size_t n) {
     storage_.reserve_spares(turn.queue(), turn.stream(), courier, n);
@@ -148,16 +150,12 @@ class TableBase : public TableCore {
  protected:
   const Options options_;
   const Element element_;
-  const RowLayout layout_;
-  Backend backend_;
   const MemorySource memory_;
-
-  mutable TableLock lock_;  // Guards all below.
+  const std::shared_ptr<Venue<Backend>> venue_;  // Its lock guards all below.
+  Backend& backend_;
   Storage storage_;
 
  private:
-  bool can_grow() const { return storage_.capacity() < options_.max_capacity; }
-
   Scratch scratch_;
   size_t size_bound_ = 0;  // Kept up only while the table can grow.
 };

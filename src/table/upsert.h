@@ -65,40 +65,46 @@ struct Exits {
   const std::byte** exit_rows;
 };
 
-/// A team's last passes for a batch. also(verdict) runs once, as part of the final step.
-template <class Team, class Also>
-EMBERKV_SHARED void settle(Team& team, State& state, const Arrivals& batch,
-                           const AdmissionScratch& scratch, const Exits& exits, const Also& also) {
-  Pool& pool = state.pool;
+/// Gives rows to the new keys of a batch that stands for this many uses.
+template <class Team>
+EMBERKV_SHARED Verdict admit(Team& team, const State& state, const Arrivals& batch, uint32_t uses,
+                             const AdmissionScratch& scratch, const Exits& exits) {
   // If every key was there, the team need never meet. kLfu cannot skip that, because the last step
   // changes what tells whether its counts decay.
-  const bool meets = state.missed != 0 || pool.policy == Policy::kLfu;
-  const Verdict verdict =
-      meets ? Admission<Team, Exits>(team, pool, batch, scratch, exits).run() : Verdict{batch.size};
-  const bool decays = pool.decay_is_due(batch.size);
+  if (state.missed == 0 && state.pool.policy != Policy::kLfu) return Verdict{uses};
+  return Admission<Team, Exits>(team, state.pool, batch, scratch, exits).run();
+}
+
+/// A team's last passes for that batch. also() runs once, as part of the final step.
+template <class Team, class Also>
+EMBERKV_SHARED void end_use(Team& team, State& state, uint32_t uses, const Verdict& verdict,
+                            const Also& also) {
+  Pool& pool = state.pool;
+  const bool decays = pool.decay_is_due(uses);
   if (decays) team.for_each(pool.capacity, [&](size_t row) { pool.scores[row] /= 2; });
 
   team.finish([&] {
-    if (meets) state.missed = 0;
+    if (state.missed != 0) state.missed = 0;
     pool.size += verdict.inserted - verdict.evicted;
-    pool.uses_since_decay = decays ? 0 : pool.uses_since_decay + batch.size;
+    pool.uses_since_decay = decays ? 0 : pool.uses_since_decay + uses;
     if (decays) ++pool.halvings;
     ++pool.clock;
 
     Counters& counters = state.counters;
     counters.hits += verdict.hits;
-    counters.misses += batch.size - verdict.hits;
+    counters.misses += uses - verdict.hits;
     counters.inserts += verdict.inserted;
     counters.evictions += verdict.evicted;
     counters.refusals += verdict.refused;
-    also(verdict);
+    also();
   });
 }
 
 struct Settle : Write {
   template <class Team>
   EMBERKV_SHARED void operator()(Team& team) const {
-    settle(team, *state, batch, scratch, exits, [&](const Verdict& verdict) {
+    const Verdict verdict = admit(team, *state, batch, batch.size, scratch, exits);
+    end_use(team, *state, batch.size, verdict, [&] {
       counts->inserted = verdict.inserted;
       counts->handed_back = verdict.evicted + verdict.refused;
       if (exits.out.count != nullptr) *exits.out.count = counts->handed_back;

@@ -15,7 +15,7 @@ std::vector<EmbeddingTable> every_kind_of_table(Device device) {
                                              Adagrad{0.1F, 1e-6F, 0.2F, 0.05F},
                                              RowwiseAdagrad{{0.1F}},
                                              Adam{0.05F, 0.8, 0.95, 1e-2F, 0.05F},
-                                             AdamW{{0.05F, 0.9, 0.999, 1e-3F, 0.3F}},
+                                             AdamW{0.05F, 0.9, 0.999, 1e-3F, 0.3F},
                                              Ftrl{0.1F, 0.5F, 0.003F, 0.2F, 0.1F}};
   const std::vector<Initializer> initializers = {Uniform{-1, 2}, Normal{1, 0.3F}, Constant{0.1F},
                                                  TruncatedNormal{0, 1, -INFINITY, 1}};

@@ -66,7 +66,7 @@ TEST_P(Step, NamesTheOptionThatIsWrong) {
   EXPECT_THAT(making([](auto& t) { t.initializer = TruncatedNormal{0, 1, 8, 9}; }),
               throws("0.01%"));
   EXPECT_THAT(making([](auto& t) { t.optimizer = Sgd{NAN}; }), throws("lr is not finite"));
-  EXPECT_THAT(making([](auto& t) { t.optimizer = AdamW{{0.1F, 1}}; }), throws("beta1"));
+  EXPECT_THAT(making([](auto& t) { t.optimizer = AdamW{0.1F, 1}; }), throws("beta1"));
 }
 
 TEST_P(Step, NamesTheArgumentThatIsWrongAndChangesNothing) {
@@ -240,8 +240,9 @@ TEST_F(StepOnGpu, ReportsBadOffsetsLaterAndTrainsNothingWithThem) {
         trainer.embeddings.backward(b.features, b.gradients, b.tape(), trainer.stream.get());
         if (accumulate) trainer.embeddings.step(nullptr, trainer.stream.get());
       }).replay();
-      EXPECT_THAT([&] { trainer.rows({1}); }, throws("in an earlier call, the offsets"));
-      EXPECT_THAT(trainer.rows({1, 2, 3}), Each(0));
+      EXPECT_THAT(b.read_outputs()[0], Each(::testing::IsNan()));
+      EXPECT_THAT([&] { trainer.embeddings.check(); }, throws("in an earlier call, the offsets"));
+      EXPECT_EQ(trainer.statistics().size, 0U);
     }
   }
 }

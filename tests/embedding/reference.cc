@@ -50,18 +50,19 @@ struct Update {
 
   void operator()(const Adam& o) const {
     decay(o.weight_decay);
-    const double correction =
-        std::sqrt(1 - std::pow(o.beta2, step)) / (1 - std::pow(o.beta1, step));
+    const double root_weight = std::sqrt(1 - std::pow(o.beta2, step));
+    const double correction = root_weight / (1 - std::pow(o.beta1, step));
+    const double eps = o.eps_after_correction ? o.eps * root_weight : o.eps;
     for (std::size_t c = 0; c < w.size(); ++c) {
       first[c] = o.beta1 * first[c] + (1 - o.beta1) * g[c];
       second[c] = o.beta2 * second[c] + (1 - o.beta2) * g[c] * g[c];
-      w[c] -= o.lr * correction * first[c] / (std::sqrt(second[c]) + o.eps);
+      w[c] -= o.lr * correction * first[c] / (std::sqrt(second[c]) + eps);
     }
   }
 
   void operator()(const AdamW& o) const {
     for (double& value : w) value *= 1 - o.lr * o.weight_decay;
-    (*this)(Adam{o.lr, o.beta1, o.beta2, o.eps, 0});
+    (*this)(Adam{o.lr, o.beta1, o.beta2, o.eps, 0, true});
   }
 
   void operator()(const Ftrl& o) const {

@@ -14,7 +14,7 @@ const std::vector<Optimizer> kOptimizers = {Sgd{0.02F, 0.1F},
                                             Adagrad{0.1F, 1e-6F, 0.2F, 0.05F},
                                             RowwiseAdagrad{{0.1F, 1e-6F, 0.1F, 0.05F}},
                                             Adam{0.05F, 0.8, 0.95, 1e-2F, 0.05F},
-                                            AdamW{{0.05F, 0.9, 0.999, 1e-3F, 0.3F}},
+                                            AdamW{0.05F, 0.9, 0.999, 1e-3F, 0.3F},
                                             Ftrl{0.1F, 0.5F, 0.3F, 0.2F, 0.1F}};
 
 /// A table for each optimizer and dim. They all get the same ids, which must not mix.
@@ -76,6 +76,10 @@ EMBERKV_SUITE(Training);
 
 TEST_P(Training, FollowsTheReferenceForEveryOptimizerDimAndPooling) {
   follow_the_reference(mixed_tables(device(), {1, 4, 7, 24, 136}), 1, 100);
+}
+
+TEST_P(Training, FollowsTheReferenceForVeryWideRows) {
+  follow_the_reference(mixed_tables(device(), {520}), 1, 600);
 }
 
 TEST_P(Training, FollowsTheReferenceOnLargeBatches) {
@@ -184,6 +188,53 @@ TEST_P(Training, ARateOfZeroChangesNoRowUnderAnyOptimizer) {
     trainer.train({{0, {1}}}, {{3}});
     EXPECT_THAT(trainer.rows({1}), ElementsAre(2));
   }
+}
+
+TEST_P(Training, ARowWhoseGradientIsNotFiniteIsSkippedAndCounted) {
+  for (const Optimizer& optimizer : kOptimizers) {
+    for (const std::size_t dim : {2, 132}) {
+      Trainer trainer({table_with(options(4, dim), optimizer, Constant{2})});
+      Floats gradient(103 * dim, 1);
+      gradient[dim - 1] = NAN;
+      gradient[50 * dim] = INFINITY;
+      trainer.train({{0, joined({1, 2, 3}, Keys(100, 3))}}, {gradient});
+      EXPECT_THAT(trainer.rows({1, 3}), Each(2));
+      EXPECT_THAT(trainer.state({1, 3}), Each(0));
+      EXPECT_THAT(trainer.rows({2}), Each(::testing::Lt(2)));
+      EXPECT_EQ(trainer.statistics().skipped_updates, 2U);
+    }
+  }
+}
+
+TEST_P(Training, FtrlKeepsItsRowsWhenTheRateChanges) {
+  Trainer trainer({table_with(options(4, 1), Ftrl{0.5F, 0.1F, 0.01F, 0.02F})});
+  for (int step = 0; step < 100; ++step) trainer.train({{0, {1}}}, {{trainer.rows({1})[0] - 1}});
+  const float trained = trainer.rows({1})[0];
+  EXPECT_NEAR(trained, 1, 0.01);
+  for (const float lr : {0.05F, 5.0F}) {
+    trainer.embeddings.set_lr(0, lr);
+    trainer.train({{0, {1}}}, {{0}});
+    EXPECT_NEAR(trainer.rows({1})[0], trained, 1e-6);
+  }
+}
+
+TEST_P(Training, AdamWHasPyTorchsDecayAndEps) {
+  Trainer trainer({table_with(options(4, 1), AdamW{}, Constant{1})});
+  trainer.train({{0, {1}}}, {{1e-7F}});
+  EXPECT_NEAR(trainer.rows({1})[0], 1 - 0.001 * 0.01 - 0.001 / 1.1, 2e-7);
+}
+
+TEST_P(Training, PaddingIsLeftOutOfBagsAndNeverTrained) {
+  EmbeddingTable table = table_with(options(4, 1), Sgd{1}, Constant{6});
+  table.padding_id = -1;
+  Trainer trainer({table});
+  const Features features = {{0, {-1, 1}},
+                             {0, {2, -1, 3, -1}, Pooling::kMean, {0, 3}},
+                             {0, {-1, 1}, Pooling::kSum, {0}, {5, 2}}};
+  EXPECT_EQ(trainer.train(features, {{1, 1}, {4, 1}, {1}}), (Matrices{{0, 6}, {6, 0}, {12}}));
+  EXPECT_THAT(trainer.rows({-1, 1, 2, 3}), ElementsAre(0, 3, 4, 4));
+  EXPECT_EQ(trainer.statistics().size, 3U);
+  EXPECT_EQ(trainer.statistics().misses, 4U);
 }
 
 TEST_P(Training, AStepScalesItsGradientsAndDropsThemIfTheScaleIsNotFinite) {

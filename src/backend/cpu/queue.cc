@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <utility>
 
 namespace emberkv::detail {
@@ -46,10 +47,14 @@ void copy_pairs(Pairs<K> from, Pairs<K> to, size_t n) {
 }
 
 template <class K>
-void radix_sort(ThreadPool& threads, Pairs<K> pairs, size_t n, int bits, Temporary temporary) {
-  auto* spare_keys = reinterpret_cast<K*>(temporary.memory);
+Pairs<K> pairs_in(Temporary temporary, size_t n) {
+  auto* keys = reinterpret_cast<K*>(temporary.memory);
+  return {keys, reinterpret_cast<uint32_t*>(keys + n)};
+}
+
+template <class K>
+void radix_sort(ThreadPool& threads, Pairs<K> pairs, size_t n, int bits, Pairs<K> spare) {
   Pairs<K> current = pairs;
-  Pairs<K> spare{spare_keys, reinterpret_cast<uint32_t*>(spare_keys + n)};
   for (int shift = 0; shift < bits; shift += kDigitBits) {
     if (distribute(threads, current, spare, n, shift)) std::swap(current, spare);
   }
@@ -64,7 +69,7 @@ size_t CpuQueue::sort_ranks_bytes(size_t n) { return n * 2 * sizeof(uint32_t); }
 template <class K>
 void CpuQueue::sort(K* keys, uint32_t* positions, size_t n, Stability /*stability*/,
                     Temporary temporary) const {
-  radix_sort<K>(*threads_, {keys, positions}, n, 8 * sizeof(K), temporary);
+  radix_sort<K>(*threads_, {keys, positions}, n, 8 * sizeof(K), pairs_in<K>(temporary, n));
 }
 
 template void CpuQueue::sort(uint32_t*, uint32_t*, size_t, Stability, Temporary) const;
@@ -73,7 +78,14 @@ template void CpuQueue::sort(uint64_t*, uint32_t*, size_t, Stability, Temporary)
 void CpuQueue::sort_ranks(Pairs<uint32_t> from, Pairs<uint32_t> to, size_t n,
                           Temporary temporary) const {
   copy_pairs(from, to, n);
-  radix_sort(*threads_, to, n, bit_width(n - 1), temporary);
+  radix_sort(*threads_, to, n, bit_width(n - 1), pairs_in<uint32_t>(temporary, n));
+}
+
+void CpuTeam::sort(const uint32_t* keys, uint32_t first_position, uint32_t n, int bits,
+                   Pairs<uint32_t> to, Pairs<uint32_t> spare) {
+  std::copy_n(keys, n, to.keys);
+  std::iota(to.positions, to.positions + n, first_position);
+  radix_sort(*threads_, to, n, bits, spare);
 }
 
 void CpuQueue::scan(const uint8_t* flags, uint32_t* sums, size_t n, Temporary /*temporary*/) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "src/backend/cpu/passes.h"
+#include "src/backend/cpu/sums.h"
 #include "src/backend/cpu/team.h"
 
 namespace emberkv::detail {
@@ -21,6 +22,22 @@ class CpuQueue : public CpuPasses {
   void scan(const uint8_t* flags, uint32_t* sums, size_t n, Temporary temporary) const;
   void select(const uint8_t* flags, uint32_t* indices, uint32_t* count, size_t n,
               Temporary temporary) const;
+
+  template <class Pooler>
+  void sum_bags(const BagShape& shape, const Pooler& pooler) const {
+    cpu::sum_bags(*threads_, shape, pooler);
+  }
+
+  static size_t sum_runs_bytes(const RunShape& shape, size_t piece_bytes) {
+    return std::min(shape.most_entries, ThreadPool::kMaxParts) *
+           cpu::sum_bytes(shape.pieces * piece_bytes);
+  }
+
+  template <class Terms, class Sink>
+  void sum_runs(const RunShape& shape, const Terms& terms, const Sink& sink,
+                Temporary temporary) const {
+    cpu::sum_runs(*threads_, shape.pieces, terms, sink, temporary);
+  }
 
   template <class Program>
   void run_teams(size_t jobs, size_t /*work*/, const Program& program) const {

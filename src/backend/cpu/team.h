@@ -10,6 +10,8 @@ namespace emberkv::detail {
 
 class CpuTeam : private CpuPasses {
  public:
+  static constexpr uint32_t kRowThreads = 1;
+
   using CpuPasses::CpuPasses;
   using CpuPasses::for_each;
 
@@ -51,6 +53,9 @@ class CpuTeam : private CpuPasses {
     });
     return bins_.data();
   }
+
+  void sort(const uint32_t* keys, uint32_t first_position, uint32_t n, int bits, Pairs<uint32_t> to,
+            Pairs<uint32_t> spare);
 
   template <class Body>
   void finish(const Body& body) {

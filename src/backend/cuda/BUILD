@@ -55,7 +55,11 @@ cuda_library(
         "backend.cuh",
         "queue.cuh",
         "side_stream.h",
+        "sum_bags.cuh",
+        "sum_runs.cuh",
         "team.cuh",
+        "team_blocks.cuh",
+        "team_sort.cuh",
     ],
     deps = [
         ":passes",

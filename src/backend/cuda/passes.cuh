@@ -130,6 +130,11 @@ struct CudaCrew {
   uint32_t size;
 };
 
+/// A crew of 2 to this power has a lane for each piece, as far as a warp goes.
+inline uint32_t crew_bits_for(uint32_t pieces) {
+  return static_cast<uint32_t>(bit_width(lesser(pieces, kWarpSize) - 1));
+}
+
 template <class Task>
 struct CrewByCrew {
   using Job = typename Task::Job;
@@ -198,21 +203,29 @@ class CudaPasses {
 
   template <class Plan, class Task>
   void work_on_rows(Extent extent, uint32_t pieces, const Plan& plan, const Task& task) const {
-    const auto crew_bits = static_cast<uint32_t>(bit_width(lesser(pieces, kWarpSize) - 1));
+    const uint32_t crew_bits = crew_bits_for(pieces);
     run_mover(extent, size_t{1} << crew_bits, plan, CrewByCrew<Task>{task, crew_bits}, {});
   }
 
  protected:
+  struct Grid {
+    Grid(size_t blocks, unsigned threads = kBlockThreads, size_t shared_bytes = 0)
+        : blocks(static_cast<unsigned>(blocks)), threads(threads), shared_bytes(shared_bytes) {}
+
+    unsigned blocks;
+    unsigned threads;
+    size_t shared_bytes;
+  };
+
   template <class... Arguments>
-  void enqueue(void (*kernel)(Arguments...), size_t blocks, Arguments... arguments) const {
-    if (blocks == 0) return;
+  void enqueue(void (*kernel)(Arguments...), Grid grid, Arguments... arguments) const {
+    if (grid.blocks == 0) return;
     void* pointers[] = {static_cast<void*>(&arguments)...};
     cudaLaunchAttribute early{};
     early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     early.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config{
-        static_cast<unsigned>(blocks),    kBlockThreads, 0, stream_, &early,
-        start_ == Start::kEarly ? 1U : 0U};
+    const cudaLaunchConfig_t config{grid.blocks, grid.threads, grid.shared_bytes,
+                                    stream_,     &early,       start_ == Start::kEarly ? 1U : 0U};
     check_cuda(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), pointers),
                "launching a kernel");
   }

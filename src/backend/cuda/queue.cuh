@@ -5,6 +5,8 @@
 
 #include "src/backend/cuda/passes.cuh"
 #include "src/backend/cuda/side_stream.h"
+#include "src/backend/cuda/sum_bags.cuh"
+#include "src/backend/cuda/sum_runs.cuh"
 #include "src/backend/cuda/team.cuh"
 
 namespace emberkv::detail {
@@ -36,17 +38,41 @@ class CudaQueue : public CudaPasses {
   void select(const uint8_t* flags, uint32_t* indices, uint32_t* count, size_t n,
               Temporary temporary) const;
 
+  template <class Pooler>
+  void sum_bags(const BagShape& shape, const Pooler& pooler) const {
+    const gpu::BagPlan plan(shape);
+    enqueue(gpu::sum_bags_kernel<Pooler>, shape.lists * plan.list_blocks, plan, pooler);
+  }
+
+  static size_t sum_runs_bytes(const RunShape& shape, size_t piece_bytes) {
+    return measure([&](Arena& arena) { return gpu::RunPlan(shape, piece_bytes, arena); });
+  }
+
+  template <class Terms, class Sink>
+  void sum_runs(const RunShape& shape, const Terms& terms, const Sink& sink,
+                Temporary temporary) const {
+    Arena arena(temporary.memory);
+    const gpu::RunPlan plan(shape, sizeof(typename Terms::Sums), arena);
+    const size_t entries = plan.block_entries();
+    const size_t shared_bytes = (entries + 1) * sizeof(Term) + entries * sizeof(typename Sink::Job);
+    enqueue(shape.pieces > kWarpSize ? gpu::walk_kernel<true, Terms, Sink>
+                                     : gpu::walk_kernel<false, Terms, Sink>,
+            {divide_up(shape.most_entries, entries), kBlockThreads, shared_bytes}, plan, terms,
+            sink);
+    enqueue(gpu::join_kernel<Terms, Sink>,
+            {divide_up(plan.most_chunks, gpu::kJoinThreads >> plan.crew_bits), gpu::kJoinThreads},
+            plan, terms, sink);
+  }
+
   template <class Program>
   void run_teams(size_t jobs, size_t work, Program program) const {
-    const size_t teams = lesser(jobs, team_.max_blocks);
-    auto team_blocks = static_cast<uint32_t>(
-        std::clamp<size_t>(divide_up(work, kTeamThreads), 1, team_.max_blocks / teams));
+    const auto blocks = static_cast<unsigned>(
+        std::min(std::max(jobs, divide_up(work, kTeamThreads)), team_.max_blocks));
     auto job_count = static_cast<uint32_t>(jobs);
     BlockReport* reports = team_.reports;
-    void* arguments[] = {&job_count, &team_blocks, static_cast<void*>(&reports), &program};
-    check_cuda(cudaLaunchCooperativeKernel(team_kernel<Program>,
-                                           static_cast<unsigned>(teams * team_blocks), kTeamThreads,
-                                           arguments, 0, stream_),
+    void* arguments[] = {&job_count, static_cast<void*>(&reports), &program};
+    check_cuda(cudaLaunchCooperativeKernel(team_kernel<Program>, blocks, kTeamThreads, arguments, 0,
+                                           stream_),
                "launching a cooperative kernel");
   }
 

@@ -2,43 +2,30 @@
 #pragma once
 
 #include <cub/block/block_scan.cuh>
-#include <cuda/atomic>
 
-#include "src/backend/backend.h"
+#include "src/backend/cuda/team_sort.cuh"
 
 namespace emberkv::detail {
-
-inline constexpr uint32_t kTeamThreads = 1024;
-
-/// Where a block leaves its part of a result for the others.
-struct BlockReport {
-  uint64_t total;
-  uint32_t bins[kBins];
-  uint32_t arrivals;  // A team's first block holds its barrier. It starts at zero.
-};
 
 class CudaTeam {
   using BlockScan = cub::BlockScan<uint64_t, kTeamThreads, cub::BLOCK_SCAN_WARP_SCANS>;
 
  public:
+  static constexpr uint32_t kRowThreads = 8;
+
   struct Shared {
     BlockScan::TempStorage scan;
     uint64_t before_block;
     uint32_t bins[kBins];
   };
 
-  /// The grid is cut into teams of this many blocks.
-  __device__ CudaTeam(uint32_t blocks, BlockReport* reports, Shared* shared)
-      : blocks_(blocks),
-        block_(blockIdx.x % blocks),
-        reports_(reports + (blockIdx.x - block_)),
-        shared_(shared) {}
+  __device__ CudaTeam(TeamBlocks blocks, Shared* shared) : blocks_(blocks), shared_(shared) {}
 
   template <class Body>
   __device__ void for_each(size_t n, const Body& body) {
     begin_pass();
-    const size_t stride = size_t{blocks_} * kTeamThreads;
-    for (size_t i = size_t{block_} * kTeamThreads + threadIdx.x; i < n; i += stride) body(i);
+    const size_t stride = size_t{blocks_.count} * kTeamThreads;
+    for (size_t i = size_t{blocks_.own} * kTeamThreads + threadIdx.x; i < n; i += stride) body(i);
   }
 
   template <class Value>
@@ -52,8 +39,8 @@ class CudaTeam {
   template <class Value, class Visit>
   __device__ uint64_t scan(size_t n, const Value& value, const Visit& visit) {
     constexpr size_t kThreadItems = 4;
-    const size_t stretch = divide_up(n, blocks_);
-    const size_t begin = size_t{block_} * stretch;
+    const size_t stretch = divide_up(n, blocks_.count);
+    const size_t begin = size_t{blocks_.own} * stretch;
     const size_t end = lesser(n, begin + stretch);
 
     begin_pass();
@@ -61,7 +48,7 @@ class CudaTeam {
 #pragma unroll 4
     for (size_t i = begin + threadIdx.x; i < end; i += kTeamThreads) own += value(i);
     const uint64_t total = sum_over_team(own);
-    if (reports_[block_].total == 0) return total;
+    if (blocks_.reports[blocks_.own].total == 0) return total;
 
     uint64_t before_tile = shared_->before_block;
     for (size_t tile = begin; tile < end; tile += kTeamThreads * kThreadItems) {
@@ -96,23 +83,41 @@ class CudaTeam {
       if (b != kNoBin) atomicAdd(&bins[b], 1);
     });
     __syncthreads();
-    if (threadIdx.x < kBins) reports_[block_].bins[threadIdx.x] = bins[threadIdx.x];
-    barrier();
+    if (threadIdx.x < kBins) blocks_.reports[blocks_.own].bins[threadIdx.x] = bins[threadIdx.x];
+    blocks_.barrier();
 
     const uint32_t b = threadIdx.x % kBins;
     uint32_t others = 0;
-    for (uint32_t block = threadIdx.x / kBins; block < blocks_; block += kTeamThreads / kBins) {
-      if (block != block_) others += reports_[block].bins[b];
+    for (uint32_t block = threadIdx.x / kBins; block < blocks_.count;
+         block += kTeamThreads / kBins) {
+      if (block != blocks_.own) others += blocks_.reports[block].bins[b];
     }
     atomicAdd(&bins[b], others);
     __syncthreads();
     return bins;
   }
 
+  __device__ void sort(const uint32_t* keys, uint32_t first_position, uint32_t n, int bits,
+                       Pairs<uint32_t> to, Pairs<uint32_t> spare) {
+    __shared__ SortRound::Shared shared;
+    const auto rounds = static_cast<uint32_t>(bits > 0 ? divide_up(bits, kDigitBits) : 1);
+    const auto round_bits = static_cast<uint32_t>(divide_up(bits, rounds));
+    const uint32_t* positions = nullptr;
+#pragma unroll 1
+    for (uint32_t round = 0; round < rounds; ++round) {
+      const Pairs<uint32_t> target = (rounds - round) % 2 == 1 ? to : spare;
+      begin_pass();
+      SortRound(blocks_, shared, round * round_bits, round_bits)
+          .run(keys, positions, first_position, n, target);
+      keys = target.keys;
+      positions = target.positions;
+    }
+  }
+
   template <class Body>
   __device__ void finish(const Body& body) {
     begin_pass();
-    if (block_ == 0 && threadIdx.x == 0) body();
+    if (blocks_.own == 0 && threadIdx.x == 0) body();
   }
 
  private:
@@ -121,23 +126,8 @@ class CudaTeam {
     uint64_t total;
   };
 
-  /// CUDA's own barrier spans the whole grid. Here the blocks' shares add up to 2^31, so the last
-  /// to arrive flips the word's top bit and leaves the rest zero for the next time.
-  __device__ void barrier() const {
-    __syncthreads();
-    if (threadIdx.x == 0 && blocks_ > 1) {
-      constexpr uint32_t kTopBit = 1U << 31;
-      const cuda::atomic_ref<uint32_t, cuda::thread_scope_device> arrivals(reports_[0].arrivals);
-      const uint32_t share = block_ == 0 ? kTopBit - (blocks_ - 1) : 1;
-      const uint32_t round = arrivals.fetch_add(share, cuda::memory_order_release) & kTopBit;
-      while ((arrivals.load(cuda::memory_order_acquire) & kTopBit) == round) {
-      }
-    }
-    __syncthreads();
-  }
-
   __device__ void begin_pass() {
-    if (begun_) barrier();
+    if (begun_) blocks_.barrier();
     begun_ = true;
   }
 
@@ -151,28 +141,46 @@ class CudaTeam {
   /// Also leaves the total of the earlier blocks in `before_block`.
   __device__ uint64_t sum_over_team(uint64_t own) {
     const uint64_t block_total = sum_over_block(own).total;
-    if (threadIdx.x == 0) reports_[block_].total = block_total;
-    barrier();
-    const BlockSums sums = sum_over_block(threadIdx.x < blocks_ ? reports_[threadIdx.x].total : 0);
-    if (threadIdx.x == block_) shared_->before_block = sums.before;
+    if (threadIdx.x == 0) blocks_.reports[blocks_.own].total = block_total;
+    blocks_.barrier();
+    const BlockSums sums =
+        sum_over_block(threadIdx.x < blocks_.count ? blocks_.reports[threadIdx.x].total : 0);
+    if (threadIdx.x == blocks_.own) shared_->before_block = sums.before;
     __syncthreads();
     return sums.total;
   }
 
-  uint32_t blocks_;
-  uint32_t block_;
-  BlockReport* reports_;
+  TeamBlocks blocks_;
   Shared* shared_;
   bool begun_ = false;
 };
 
+/// The jobs are laid along the blocks by their work. One that reaches no further than its first
+/// block runs there alone, so each block joins at most one team of several, as its last job.
 template <class Program>
 __global__ void __launch_bounds__(kTeamThreads, 1)
-    team_kernel(uint32_t jobs, uint32_t team_blocks, BlockReport* reports, Program program) {
+    team_kernel(uint32_t jobs, BlockReport* reports, const __grid_constant__ Program program) {
   __shared__ CudaTeam::Shared shared;
-  CudaTeam team(team_blocks, reports, &shared);
-  for (uint32_t job = blockIdx.x / team_blocks; job < jobs; job += gridDim.x / team_blocks) {
+  const auto blocks_of = [&](uint32_t job) {
+    if (jobs == 1) return Run{0, gridDim.x};
+    const uint64_t all = program.work_before(jobs);
+    const auto begin = static_cast<uint32_t>(program.work_before(job) * gridDim.x / all);
+    const auto end = static_cast<uint32_t>(program.work_before(job + 1) * gridDim.x / all);
+    return Run{begin, end > begin ? end : begin + 1};
+  };
+
+  Run own_jobs{0, jobs == 1 ? 1U : 0U};
+  for (uint32_t first = 0; jobs > 1 && first < jobs; first += kTeamThreads) {
+    const bool exists = first + threadIdx.x < jobs;
+    const Run blocks = exists ? blocks_of(first + threadIdx.x) : Run{};
+    own_jobs.begin += __syncthreads_count(exists && blocks.end <= blockIdx.x);
+    own_jobs.end += __syncthreads_count(exists && blocks.begin <= blockIdx.x);
+  }
+  for (uint32_t job = own_jobs.begin; job < own_jobs.end; ++job) {
+    const auto [begin, end] = blocks_of(job);
+    CudaTeam team({end - begin, blockIdx.x - begin, reports + begin}, &shared);
     program(team, job);
+    __syncthreads();
   }
 }
 

@@ -59,7 +59,7 @@ Optimizer optimizer_of(const Fields& fields) {
   const Adam adam{lr, fields.number("beta1"), fields.number("beta2"), fields.single("eps"),
                   fields.single("weight_decay")};
   // Its Adam takes the decay off the row, and does not add it to the gradient.
-  return adam.weight_decay == 0 ? Optimizer(adam) : AdamW{adam};
+  return adam.weight_decay == 0 ? Optimizer(adam) : AdamW(adam);
 }
 
 Policy policy_of(const Fields& fields) {

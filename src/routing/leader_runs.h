@@ -1,4 +1,4 @@
-// Groups a batch that spans many tables, with less sorting than groups.h needs.
+// Groups a batch that spans many tables, with less sorting than batch/groups.h needs.
 //
 // It first finds each occurrence's leader. Sorting by leader then takes 20 bits for a million keys,
 // where the keys have 64. The sort is stable, so the runs depend on the batch alone.
@@ -28,7 +28,7 @@ struct LeaderRuns {
   uint32_t size = 0;
 };
 
-/// The runs, and what is needed to find them. A pass before the search must clear the slots.
+/// The runs, and what is needed to find them.
 struct LeaderSearch : LeaderSlots {
   LeaderSearch() = default;
   LeaderSearch(const LeaderRuns& runs, Arena& arena)
@@ -43,10 +43,14 @@ struct LeaderSearch : LeaderSlots {
   uint8_t* heads = nullptr;
 };
 
-namespace batch {
+namespace routing {
+
+struct ClearSlots : LeaderSlots {
+  EMBERKV_SHARED void operator()(size_t i) const { clear(i); }
+};
 
 struct ClaimSlot : LeaderSlots {
-  EMBERKV_SHARED void operator()(size_t i) const { claim(i, batch); }
+  EMBERKV_SHARED void operator()(size_t i) const { claim(distinct - 1 - i, batch); }
 
   TableKeys batch;
 };
@@ -65,18 +69,19 @@ struct FlagNewLeader : LeaderSearch {
   }
 };
 
-}  // namespace batch
+}  // namespace routing
 
 /// Fills in search.runs and search.leaders. The batch is not empty.
 template <class Queue>
 void group_by_leader(const Queue& queue, const TableKeys& keys, const LeaderSearch& search,
                      Temporary temporary) {
   const LeaderRuns& runs = search.runs;
-  queue.for_each(runs.size, batch::ClaimSlot{search, keys});
-  queue.for_each(runs.size, batch::ReadLeader{search});
+  queue.for_each(runs.size, routing::ClearSlots{search});
+  queue.for_each(runs.size, routing::ClaimSlot{search, keys});
+  queue.for_each(runs.size, routing::ReadLeader{search});
   queue.sort_ranks({search.leaders, search.places}, {runs.leaders, runs.positions}, runs.size,
                    temporary);
-  queue.for_each(runs.size, batch::FlagNewLeader{search});
+  queue.for_each(runs.size, routing::FlagNewLeader{search});
   queue.select(search.heads, runs.starts, runs.count, runs.size, temporary);
 }
 

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "src/embedding/span.h"
+
+namespace emberkv::detail {
+
+/// What the host knows of a call's features, once they are checked and lined up. It is reused from
+/// call to call, so that a steady loop allocates nothing.
+class CallFeatures {
+ public:
+  void begin_list() {
+    layout_ = nullptr;
+    given_.clear();
+    lineup_.clear();
+    size_ = 0;
+    contents_ = {};
+  }
+
+  void add(const Span& span, uint32_t shape, uint32_t dim) {
+    lineup_.add({static_cast<uint32_t>(given_.size()), span.table, shape, dim, span.pooling});
+    given_.push_back(span);
+    size_ += span.size;
+    contents_.factors |= span.weights != nullptr || span.pooling == Pooling::kMean;
+    contents_.scores |= span.scores != nullptr;
+  }
+
+  void end_list() {
+    lineup_.close();
+    uint32_t position = 0;
+    for (const Field& field : lineup_.fields()) {
+      given_[field.number].first = position;
+      position += given_[field.number].size;
+    }
+  }
+
+  /// For a list whose sizes are only bounds, when a better one is known for their total.
+  void bound_size(size_t size) { size_ = size; }
+
+  void set_flat(const FlatLayout& layout, const FlatBatch& batch, const Lines& joined) {
+    layout_ = &layout;
+    given_.clear();
+    flat_ = {layout.fields, batch, joined};
+    size_ = batch.size;
+    contents_ = {batch.weights != nullptr || layout.takes_mean, batch.scores != nullptr};
+  }
+
+  const Lineup& lineup() const { return layout_ != nullptr ? layout_->lineup : lineup_; }
+  bool empty() const { return lineup().fields().empty(); }
+
+  /// Null for a list.
+  const FlatLayout* layout() const { return layout_; }
+  FlatSpans& flat() { return flat_; }
+  const FlatSpans& flat() const { return flat_; }
+  size_t columns() const { return layout_ != nullptr ? layout_->columns.size() : 0; }
+
+  /// A list's features, in the caller's order.
+  std::vector<Span>& listed() { return given_; }
+  const std::vector<Span>& listed() const { return given_; }
+  const Span& span(size_t field) const { return given_[lineup_.fields()[field].number]; }
+
+  /// How many ids there are, at most.
+  size_t size() const { return size_; }
+  TapeContents contents() const { return contents_; }
+
+  size_t most_ids(Run fields) const {
+    const bool ragged = layout_ != nullptr && flat_.batch.offsets != nullptr;
+    return ragged ? size_ : std::min(size_, likely_ids(fields));
+  }
+
+  size_t likely_ids(Run fields) const {
+    if (layout_ == nullptr) return total(fields, &Span::size);
+    return divide_up(size_, flat_.batch.features) * (fields.end - fields.begin);
+  }
+
+  size_t likely_lines(Run fields) const {
+    if (layout_ == nullptr) return total(fields, &Span::lines);
+    return layout_->pooled ? flat_.batch.bags * (fields.end - fields.begin) : likely_ids(fields);
+  }
+
+  bool is_wide(const Stretch& stretch) const {
+    if (layout_ != nullptr) return stretch.wide && flat_.joined.suit_width(kWide);
+    for (uint32_t k = stretch.fields.begin; k < stretch.fields.end; ++k) {
+      if (!span(k).matrix.suit_width(kWide)) return false;
+    }
+    return stretch.wide;
+  }
+
+  /// Differs, nearly always, between calls that could not share a tape. It is odd.
+  uint32_t fingerprint(const void* owner) const {
+    auto hash = static_cast<uint64_t>(reinterpret_cast<uintptr_t>(owner));
+    const auto take = [&](std::initializer_list<uint64_t> numbers) {
+      for (const uint64_t number : numbers) hash = draw_bits(hash, number);
+    };
+    if (layout_ != nullptr) {
+      take({reinterpret_cast<uintptr_t>(layout_), size_, flat_.batch.features, flat_.batch.bags});
+    }
+    for (const Span& span : given_) take({span.table, span.size, span.lines});
+    return static_cast<uint32_t>(hash) | 1;
+  }
+
+ private:
+  size_t total(Run fields, uint32_t Span::* member) const {
+    size_t sum = 0;
+    for (uint32_t k = fields.begin; k < fields.end; ++k) sum += span(k).*member;
+    return sum;
+  }
+
+  const FlatLayout* layout_ = nullptr;
+  FlatSpans flat_{};
+  std::vector<Span> given_;
+  Lineup lineup_;
+  size_t size_ = 0;
+  TapeContents contents_;
+};
+
+/// The table and the sizes of a feature, and where its input lies.
+inline Span span_of(const Feature& feature, const Padding& padding) {
+  Span span{};
+  span.ids = feature.ids;
+  span.offsets = feature.offsets;
+  span.weights = feature.weights;
+  span.scores = feature.scores;
+  span.padding = padding;
+  span.table = static_cast<uint32_t>(feature.table);
+  span.size = static_cast<uint32_t>(feature.size);
+  span.lines = static_cast<uint32_t>(feature.output_rows());
+  span.bag_size = span.lines > 0 ? span.size / span.lines : 0;
+  span.pooling = feature.pooling;
+  span.offsets_include_end = feature.offsets_include_end;
+  return span;
+}
+
+/// Gradients are only read.
+inline Lines lines_of(const Matrices& matrices, size_t i, size_t width) {
+  const auto [values, stride] = matrices[i];
+  return {static_cast<std::byte*>(const_cast<void*>(values)),
+          static_cast<uint32_t>(stride != 0 ? stride : width), matrices.type()};
+}
+
+}  // namespace emberkv::detail
