@@ -2,13 +2,23 @@
 
 import importlib
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from emberkv._checkpoint import BackgroundSave, Share
 from emberkv._core import CheckpointError, gpu_count
 from emberkv._hash_table import HashTable, Outcome
+from emberkv._hashing import hash_strings
 from emberkv._initializers import Constant, Initializer, Normal, TruncatedNormal, Uniform
-from emberkv._optimizers import SGD, Adagrad, Adam, AdamW, Ftrl, Optimizer, RowwiseAdagrad
+from emberkv._optimizers import (
+    OPTIMIZERS,
+    SGD,
+    Adagrad,
+    Adam,
+    AdamW,
+    Ftrl,
+    Optimizer,
+    RowwiseAdagrad,
+)
 from emberkv._statistics import Statistics, TierStatistics
 
 __all__ = [
@@ -32,7 +42,11 @@ __all__ = [
     "TruncatedNormal",
     "Uniform",
     "gpu_count",
+    "hash_strings",
 ]
+
+for _kind in (*OPTIMIZERS.values(), *get_args(Initializer)):  # Pickled modules name these.
+    _kind.__module__ = __name__
 
 if TYPE_CHECKING:
     from emberkv import torch as torch

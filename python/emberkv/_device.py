@@ -36,6 +36,18 @@ def current_stream(device: str) -> int:
     return torch._C._cuda_getCurrentRawStream(gpu_of(device))
 
 
+def capturing(device: str) -> bool:
+    """Whether the device's current stream is being captured in a CUDA graph."""
+    if device == "cpu":
+        return False
+    import torch
+
+    if torch.cuda.current_device() == gpu_of(device):
+        return torch.cuda.is_current_stream_capturing()
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()
+
+
 def caching_allocator(gpu: int) -> _core.Allocator:
     """PyTorch's allocator, made to keep the stream order that a table counts on.
 

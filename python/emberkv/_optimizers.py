@@ -3,7 +3,7 @@
 `weight_decay` adds that share of a row to its gradient, except under AdamW.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from emberkv import _core
@@ -39,22 +39,28 @@ class RowwiseAdagrad(Adagrad):
 
 @dataclass(frozen=True)
 class Adam:
-    """As torch.optim.SparseAdam: the bias correction goes by the table's count of steps."""
+    """As torch.optim.SparseAdam: the bias correction goes by the table's count of steps.
+
+    `eps_after_correction` adds eps where torch.optim.Adam does.
+    """
 
     lr: float = 0.001
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
     weight_decay: float = 0.0
+    eps_after_correction: bool = False
 
     def _native(self) -> _core.Adam:
-        return _core.Adam(self.lr, *self.betas, self.eps, self.weight_decay)
+        settings = self.lr, *self.betas, self.eps, self.weight_decay, self.eps_after_correction
+        return _core.Adam(*settings)
 
 
 @dataclass(frozen=True)
 class AdamW(Adam):
-    """Shrinks a row by lr * weight_decay before Adam's update."""
+    """As torch.optim.AdamW: shrinks a row by lr * weight_decay before Adam's update."""
 
     weight_decay: float = 0.01
+    eps_after_correction: bool = field(default=False, init=False, repr=False)  # It always does.
 
     def _native(self) -> _core.AdamW:
         return _core.AdamW(super()._native())
@@ -77,3 +83,8 @@ class Ftrl:
 Optimizer = SGD | Adagrad | RowwiseAdagrad | Adam | AdamW | Ftrl
 
 OPTIMIZERS: dict[str, Any] = {kind.__name__.lower(): kind for kind in get_args(Optimizer)}
+
+
+def state_dim(optimizer: Optimizer, dim: int) -> int:
+    """Floats of state for each row."""
+    return _core.state_dim(optimizer._native(), dim)

@@ -29,6 +29,7 @@ class Statistics:
     inserts: int
     evictions: int
     refusals: int
+    skipped_updates: int
     device_bytes: int
     pinned_bytes: int
     host_bytes: int

@@ -1,7 +1,9 @@
 """PyTorch modules whose embeddings live, and are trained, in EmberKV tables."""
 
+from emberkv.torch._collections import Bags, EmbeddingBagCollection, EmbeddingCollection
 from emberkv.torch._config import TableConfig
-from emberkv.torch._modules import Bags, Embedding, EmbeddingBag, EmbeddingBagCollection
+from emberkv.torch._flat import FlatBatch
+from emberkv.torch._modules import Embedding, EmbeddingBag
 from emberkv.torch._optimizer import EmbeddingOptimizer
 from emberkv.torch._sharded.modules import (
     RoutedBatch,
@@ -14,9 +16,14 @@ __all__ = [
     "Embedding",
     "EmbeddingBag",
     "EmbeddingBagCollection",
+    "EmbeddingCollection",
     "EmbeddingOptimizer",
+    "FlatBatch",
     "RoutedBatch",
     "ShardedEmbeddingBagCollection",
     "ShardedEmbeddingCollection",
     "TableConfig",
 ]
+
+for _name in __all__:  # So that pickles name no private module.
+    globals()[_name].__module__ = __name__

@@ -1,77 +1,152 @@
-"""What makes a set of tables an nn.Module: modes, autograd, devices and state_dict."""
+"""What makes a set of tables an nn.Module: modes, autograd, devices, state_dict and pickles."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from emberkv._checks import check_choice
 from emberkv._device import resolve_device
-from emberkv.torch import _compiled, _eager, _state
-from emberkv.torch._call import Feature
+from emberkv._optimizers import SGD
+from emberkv.torch import _state
+from emberkv.torch._autograd import LocalLookup, learns_weights, run
+from emberkv.torch._call import KEEP, KEEP_UNUSED, LOOK_UP, READ, UPDATE, Call
 from emberkv.torch._checkpoint import CheckpointedModule
 from emberkv.torch._config import ModuleConfig, TableConfig
 from emberkv.torch._engine import Engine
+from emberkv.torch._operators import run_compiled
 from emberkv.torch._optimizer import EmbeddingOptimizer
 
+Module = TypeVar("Module", bound="TablesModule")
 
-def _calls() -> Any:
-    if torch.compiler.is_compiling():
-        return _compiled
-    if torch.jit.is_tracing():
-        raise RuntimeError("torch.jit.trace cannot record EmberKV's tables; use torch.compile")
-    return _eager
+_PICKLE_FORMAT = 2
 
-
-def trains_weights(output: Tensor, feature: Feature) -> bool:
-    if feature.weights is None or output.shape[0] == 0:
-        return False
-    return feature.weights.requires_grad and torch.is_grad_enabled()
-
-
-def attach_weights(output: Tensor, feature: Feature, rows: Tensor) -> Tensor:
-    """Adds zeros to the output, through which autograd finds the weights' gradient."""
-    weights, offsets = feature.weights, feature.offsets
-    assert weights is not None
-    assert offsets is not None
-    # Not searchsorted, which Inductor gets wrong for a slice on a GPU.
-    starts = offsets[1 : output.shape[0]].clamp(0, rows.shape[0])
-    begun = starts.new_zeros(rows.shape[0] + 1).index_add(0, starts, torch.ones_like(starts))
-    bag_of_id = begun.cumsum(0)[:-1]
-    return output.index_add(0, bag_of_id, rows * (weights - weights.detach())[:, None])
+_NO_WEIGHT = (
+    "an EmberKV module has no weight: its rows are in its table. Set them with from_pretrained(), "
+    "initializer= or table.insert_or_assign(), and read them with table.find() or table.export()"
+)
 
 
 class TablesModule(CheckpointedModule, nn.Module):
     def __init__(self, configs: dict[str, TableConfig], shared: ModuleConfig) -> None:
         super().__init__()
         self._engine = Engine(configs, shared)
-        self.anchor = self._engine.anchor
+        self.anchor = self._engine.anchor.parameter
         self.optimizer = EmbeddingOptimizer(self._engine)
 
-    def _trains(self) -> bool:
-        return self.training and torch.is_grad_enabled() and self.anchor.requires_grad
+    @property
+    def accumulate(self) -> bool:
+        """Whether gradients wait for a step. Change it only between steps."""
+        return self._engine.shared.accumulate
 
-    def _embed(self, features: list[Feature], training: bool) -> list[Tensor]:
-        outputs: list[Tensor]
-        if training:
-            outputs = _calls().train(self._engine, self.anchor, features)
-        else:
-            outputs = _calls().look_up(self._engine, features)
-        for i, feature in enumerate(features):
-            if trains_weights(outputs[i], feature):
-                [rows] = _calls().look_up(self._engine, [feature.unpooled()])
-                outputs[i] = attach_weights(outputs[i], feature, rows)
-        return outputs
+    @accumulate.setter
+    def accumulate(self, accumulate: bool) -> None:
+        self.optimizer.zero_grad()
+        self._engine.anchor.reset()
+        self._engine.shared = replace(self._engine.shared, accumulate=accumulate)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Serves to(), cuda() and cpu(). The rows keep their dtype."""
-        device = resolve_device(fn(torch.empty(0, device=self._engine.device)).device)
-        if device != self._engine.device:
-            self._engine.move(device)
-        return super()._apply(fn, recurse)
+    def requires_grad_(
+        self: Module, requires_grad: bool = True, table: str | None = None
+    ) -> Module:
+        """Freezes or thaws the module, or just one of its tables."""
+        rules, names = self._engine.rules, [*self._engine.configs]
+        if table is not None:
+            check_choice("table", table, names)
+        was_frozen = not self.anchor.requires_grad
+        for number, name in enumerate(names):
+            stays_frozen = was_frozen or rules.frozen[number]
+            rules.frozen[number] = not requires_grad if table in (None, name) else stays_frozen
+        # With all tables frozen the parameter alone says so, since a parent module sets just that.
+        self.anchor.requires_grad_(not all(rules.frozen))
+        if all(rules.frozen):
+            rules.frozen = [False] * len(names)
+        rules.send_roles()
+        return self
+
+    def gradient(self, table: str | None = None) -> tuple[Tensor, Tensor]:
+        """The gradient that waits for a step: its ids, ascending, and the sum for each.
+
+        It has been unscaled and clipped as far as `.grad` has. A collection needs the `table`'s
+        name. This waits for the device.
+        """
+        names = [*self._engine.configs]
+        name = names[0] if table is None and len(names) == 1 else table
+        check_choice("table", name, names)
+        number = names.index(str(name))
+        gradient = self._engine.pending.gradient()
+        found = None if gradient is None else gradient.accumulation.fold().get(number)
+        if gradient is None or found is None:
+            shape = 0, self._engine.tables[number].dim
+            return self.anchor.new_empty(0, dtype=torch.int64), self.anchor.new_empty(shape)
+        ids, order = found[0].sort()
+        return ids, gradient.scale.applied_to(found[1][order])
+
+    def reset_optimizer_state(self) -> None:
+        """Forgets the optimizer's state and count of steps, and keeps the rows.
+
+        Tables that follow an optimizer can then follow one of another kind.
+        """
+        rules = self._engine.rules
+        for table, optimizer in enumerate(rules.optimizers):
+            rules.reset(table, SGD() if rules.follows[table] else optimizer)
+
+    def _purpose(self) -> int:
+        """What a call is for, as far as the rows go."""
+        anchor = self._parameters["anchor"]
+        if anchor is None or not (torch.is_grad_enabled() and anchor.requires_grad):
+            return LOOK_UP
+        if anchor is not self._engine.anchor.parameter:
+            raise RuntimeError(
+                "the parameter of an EmberKV module has been replaced, as FSDP does, so its rows "
+                "would not train as one. Use ShardedEmbeddingBagCollection or "
+                "ShardedEmbeddingCollection, and give fully_shard its parameters as ignored_params"
+            )
+        if not self._engine.shared.accumulate:
+            return UPDATE if self.training else LOOK_UP
+        return KEEP if self.training else KEEP_UNUSED
+
+    def _embed(self, call: Call, purpose: int) -> list[Tensor]:
+        engine = self._engine
+        purpose = purpose_with_weights(call, purpose)
+        if torch.compiler.is_compiling():
+            return run_compiled(engine, call, purpose, engine.anchor.parameter)
+        if torch.jit.is_tracing():
+            raise RuntimeError("torch.jit.trace cannot record EmberKV's tables; use torch.compile")
+        return run(LocalLookup(engine, call, purpose), call, purpose, engine.anchor.parameter)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "weight":
+            raise AttributeError(_NO_WEIGHT)
+        return super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":
+            raise AttributeError(_NO_WEIGHT)
+        super().__setattr__(name, value)
+
+    def _apply(self: Module, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Module:
+        """Serves to(), cuda(), half() and the like. A dtype is for the outputs, not the rows."""
+        engine = self._engine
+        like = fn(torch.empty(0, dtype=engine.shared.output_dtype, device=engine.device))
+        if (device := resolve_device(like.device)) != engine.device:
+            engine.move(device)
+        if like.dtype in (torch.float32, torch.float16, torch.bfloat16):
+            engine.shared = replace(engine.shared, output_dtype=like.dtype)
+        anchor, self._parameters["anchor"] = self._parameters["anchor"], None
+        try:
+            return super()._apply(fn, recurse)  # type: ignore[no-any-return]
+        finally:
+            self._parameters["anchor"] = anchor
+
+    # state_dict.
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        self._engine.check_before_saving()
         super()._save_to_state_dict(destination, prefix, keep_vars)
+        if not keep_vars:
+            destination[prefix + "anchor"] = torch.zeros_like(destination[prefix + "anchor"])
         for name, tensor in _state.save(self._engine).items():
             destination[prefix + name] = tensor
 
@@ -100,7 +175,6 @@ class TablesModule(CheckpointedModule, nn.Module):
             return
         if not missing:
             _state.restore(self._engine, state)
-            self._set_rates(self._engine.rates)
         elif state:  # Even under strict=False: a part cannot be loaded, and must not seem to be.
             error_msgs.append(f"the tables cannot be loaded without {', '.join(missing)}")
 
@@ -109,3 +183,68 @@ class TablesModule(CheckpointedModule, nn.Module):
         super()._load_from_state_dict(
             state_dict, prefix, metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
+        self._engine.anchor.reset()
+
+    # Pickles. Users store these, so they hold only public classes and plain data.
+
+    def __getstate__(self) -> dict[str, Any]:
+        engine = self._engine
+        engine.check_before_saving()
+        state: dict[str, Any] = super().__getstate__()
+        for name in ("_engine", "_readers", "_flat"):
+            state.pop(name, None)
+        state["emberkv"] = {
+            "format": _PICKLE_FORMAT,
+            "tables": engine.configs,
+            "options": vars(engine.shared).copy(),
+            "layout": self._layout(),
+            "optimizers": engine.rules.optimizers,
+            "frozen": engine.rules.frozen,
+            "state": _state.save(engine),
+        }
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if "emberkv" not in state:  # Format 1 has made its engine already.
+            readers = state.pop("_readers", None) or {"table": state.pop("_reader")}
+            state.pop("config", None)
+            super().__setstate__(state)
+            return self._lay_out(**self._layout_of(readers))
+
+        saved = state.pop("emberkv")
+        if saved["format"] != _PICKLE_FORMAT:
+            raise ValueError(
+                f"the pickle has format {saved['format']}, which needs a newer emberkv"
+            )
+        super().__setstate__(state)
+        shared = ModuleConfig(**saved["options"] | {"device": self.anchor.device})  # map_location.
+        engine = Engine(dict(saved["tables"]), shared, saved["optimizers"], self.anchor)
+        _state.restore(engine, saved["state"])
+        engine.rules.frozen = [*saved["frozen"]]
+        engine.rules.send_roles()
+        self._engine = engine
+        self.optimizer._join(engine)
+        self._lay_out(**saved["layout"])
+
+    def __copy__(self: Module) -> Module:
+        """Shares the tables, as a shallow copy of any module shares its parameters."""
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def _layout(self) -> dict[str, Any]:
+        return self._layout_of(self._readers)
+
+    def _layout_of(self, readers: dict[str, Any]) -> dict[str, Any]:
+        """The arguments with which _lay_out() makes these readers."""
+        raise NotImplementedError
+
+    def _lay_out(self, **layout: Any) -> None:
+        raise NotImplementedError
+
+
+def purpose_with_weights(call: Call, purpose: int) -> int:
+    if purpose == LOOK_UP and torch.is_grad_enabled() and learns_weights(call):
+        return READ
+    return purpose

@@ -1,6 +1,8 @@
 """What one call on the tables takes: features, room for their outputs, and a tape."""
 
-from typing import NamedTuple
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,45 +10,103 @@ from torch.utils.dlpack import to_dlpack
 
 from emberkv import _core
 
-_POOLINGS = list(_core.Pooling)
-POOLING_NUMBERS = {pooling.name: number for number, pooling in enumerate(_POOLINGS)}
+POOLINGS = list(_core.Pooling)
+POOLING_NUMBERS = {pooling.name: number for number, pooling in enumerate(POOLINGS)}
+UNPOOLED, MEAN = POOLING_NUMBERS["none"], POOLING_NUMBERS["mean"]
+
+# What a call is for. Operators take these as numbers.
+LOOK_UP = 0  # No gradient comes back.
+READ = 1  # Only the weights get one.
+KEEP_UNUSED = 2  # The rows' gradient waits for a step, which inserts nothing.
+KEEP = 3  # It waits for a step, which uses and inserts the ids.
+UPDATE = 4  # The forward uses and inserts the ids, and the backward updates their rows.
 
 # A compiled graph needs the tape's size as a formula. That of a block of ids, shared out among
 # them, bounds it.
 _TAPE_BLOCK = 4096
-_TAPE_BYTES_AN_ID = -(-_core.tape_bytes(_TAPE_BLOCK) // _TAPE_BLOCK)
+_TAPE_BYTES_AN_ID = {
+    contents: -(-_core.tape_bytes(_TAPE_BLOCK, *contents) // _TAPE_BLOCK)
+    for contents in itertools.product((False, True), repeat=4)
+}
 
 
 class Feature(NamedTuple):
-    """Ids to look up in one table. The tensors have been checked, and are flat."""
+    """Ids to look up in one table, or all those of a flat batch.
+
+    The tensors have been checked, and are flat. For a flat batch `dim` is the output's width, and
+    `pooling` is MEAN if any column's is.
+    """
 
     table: int
     dim: int
     pooling: int
-    offsets_include_end: bool
+    bags: int
     ids: Tensor
     offsets: Tensor | None = None
     weights: Tensor | None = None
     scores: Tensor | None = None
 
-    def native(self) -> _core.Feature:
-        lent = [None if tensor is None else to_dlpack(tensor) for tensor in self[4:]]
-        return _core.Feature(self.table, _POOLINGS[self.pooling], self.offsets_include_end, *lent)
+    def lent(self) -> list[Any]:
+        return [None if tensor is None else lend(tensor) for tensor in self[4:]]
 
-    def unpooled(self) -> "Feature":
-        return Feature(self.table, self.dim, POOLING_NUMBERS["none"], False, self.ids)
-
-    def empty_output(self) -> Tensor:
-        if self.offsets is None:
-            rows = self.ids.shape[0]
-        else:
-            rows = self.offsets.shape[0] - (1 if self.offsets_include_end else 0)
-        return self.ids.new_empty((rows, self.dim), dtype=torch.float32)
+    def empty_output(self, dtype: torch.dtype) -> Tensor:
+        rows = self.ids.shape[0] if self.pooling == UNPOOLED else self.bags
+        return self.ids.new_empty((rows, self.dim), dtype=dtype)
 
 
-def empty_tape(features: list[Feature]) -> Tensor:
-    return tape_for(sum([feature.ids.shape[0] for feature in features]), features[0].ids)
+class Call(NamedTuple):
+    """A list of features or, if it has `columns`, a flat batch of `count` features.
+
+    `columns` spells each column's feature, table and pooling. As text it can be an operator's
+    argument, and finding its layout costs the same for any number of features.
+    """
+
+    features: list[Feature]
+    columns: str = ""
+    count: int = 0  # type: ignore[assignment]
+
+    def size(self) -> int:
+        return sum([feature.ids.shape[0] for feature in self.features])
+
+    def empty_outputs(self, dtype: torch.dtype) -> list[Tensor]:
+        return [feature.empty_output(dtype) for feature in self.features]
+
+    def empty_tape(self, purpose: int) -> Tensor | None:
+        factors = any([each.weights is not None or each.pooling == MEAN for each in self.features])
+        scores = any([each.scores is not None for each in self.features])
+        return tape_for(purpose, self.size() + self.count, self.features[0].ids, factors, scores)
 
 
-def tape_for(ids: int, beside: Tensor) -> Tensor:
-    return beside.new_empty((ids + _TAPE_BLOCK) * _TAPE_BYTES_AN_ID, dtype=torch.uint8)
+def spell_columns(columns: Sequence[tuple[int, int, int]]) -> str:
+    return " ".join([f"{feature}:{table}:{pooling}" for feature, table, pooling in columns])
+
+
+def read_columns(text: str) -> list[_core.Column]:
+    columns = [[*map(int, column.split(":"))] for column in text.split()]
+    return [_core.Column(feature, table, POOLINGS[pooling]) for feature, table, pooling in columns]
+
+
+def tape_for(purpose: int, ids: int, beside: Tensor, factors: bool, scores: bool) -> Tensor | None:
+    if purpose == LOOK_UP:
+        return None
+    contents = (True, False, False, True) if purpose == UPDATE else (factors, scores, False, False)
+    return _tape(contents, ids, beside)
+
+
+def tape_for_fold(ids: Tensor) -> Tensor:
+    return _tape((False, True, True, False), ids.shape[0], ids)
+
+
+def _tape(contents: tuple[bool, ...], ids: int, beside: Tensor) -> Tensor:
+    return beside.new_empty((ids + _TAPE_BLOCK) * _TAPE_BYTES_AN_ID[contents], dtype=torch.uint8)
+
+
+def lend(tensor: Tensor | None) -> Any:
+    return None if tensor is None else to_dlpack(tensor)
+
+
+def with_dense_rows(gradient: Tensor) -> Tensor:
+    """The rows may lie apart, as they do behind a torch.cat, and so need no copy."""
+    between_rows, within_row = gradient.stride()
+    dense = within_row == 1 and between_rows >= gradient.shape[1]
+    return gradient if dense else gradient.clone(memory_format=torch.contiguous_format)

@@ -1,8 +1,8 @@
 """A module as a checkpoint. What the C++ tables do not know of it is JSON in the metadata."""
 
+import itertools
 import json
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, TypeVar, get_args
 
@@ -11,11 +11,11 @@ import torch
 
 from emberkv import _core
 from emberkv._checkpoint import Checkpointed, OnProgress, Path, Share, load_options, overrides
+from emberkv._checks import name_of
 from emberkv._device import current_stream, resolve_device
 from emberkv._initializers import Initializer
-from emberkv._optimizers import OPTIMIZERS
+from emberkv._optimizers import OPTIMIZERS, SGD
 from emberkv.torch._engine import Engine
-from emberkv.torch._optimizer import EmbeddingOptimizer
 
 Module = TypeVar("Module", bound="CheckpointedModule")
 
@@ -25,7 +25,6 @@ _KINDS = OPTIMIZERS | {kind.__name__.lower(): kind for kind in get_args(Initiali
 class CheckpointedModule(Checkpointed):
     _KIND: ClassVar[str]
     _engine: Engine
-    optimizer: EmbeddingOptimizer
 
     @classmethod
     def load(
@@ -45,8 +44,8 @@ class CheckpointedModule(Checkpointed):
     ) -> Module:
         """Makes a module that goes on exactly as the saved one would have.
 
-        The arguments are load_from's and the constructor's, which replace what was saved. `device`
-        and `allocator` are never taken from the checkpoint, and `seed` always is.
+        The arguments are load_from's and the constructor's, which replace what was saved. `device`,
+        `allocator` and `accumulate` are never taken from the checkpoint, and `seed` always is.
         """
         if "seed" in options:
             raise TypeError("load() takes no seed: the checkpoint has its own")
@@ -67,10 +66,21 @@ class CheckpointedModule(Checkpointed):
                 each["name"]: _table_config(own, each["dtype"])
                 for each, own in zip(saved, settings, strict=True)
             }
-            arguments = cls._arguments(tables) | info["embeddings"] | layout | options
+            shared = {name: info["embeddings"][name] for name in ("seed", "check_offsets")}
+            shared["output_dtype"] = getattr(torch, notes.get("output_dtype", "float32"))
+            arguments = cls._arguments(tables) | shared | layout | options
             if "Bag" in cls._KIND and "mode" not in arguments:
                 raise TypeError(f"{path} does not say how this module pools: give mode=")
             made.append(cls(**arguments | {"device": device}))
+            rules = made[0]._engine.rules
+            for number, (name, config) in enumerate(tables.items()):
+                # Where the notes do not say, only the default optimizer was not asked for.
+                default = config["optimizer"] == SGD()
+                followed = name in notes["follows"] if "follows" in notes else default
+                if followed and not options.keys() & {"optimizer", "tables"}:
+                    rules.begin_following(number)
+                elif rules.follows[number] and optimizer_state:
+                    rules.adopt(number, config["optimizer"])
             return made[0]._engine.core
 
         stream = current_stream(device)
@@ -79,11 +89,10 @@ class CheckpointedModule(Checkpointed):
         _core.load_embeddings(path, make, how, changes)
         module = made[0]
         module._follow(notes)
-        rates = [*module._engine.rates]
-        for i, config in enumerate(module._engine.configs.values()):
-            if np.float32(config.optimizer.lr) != np.float32(saved[i]["optimizer"]["lr"]):
-                rates[i] = config.optimizer.lr  # The caller has asked for another.
-        module._set_rates(rates)
+        for number, config in enumerate(module._engine.configs.values()):
+            asked, lr = config.optimizer, saved[number]["optimizer"]["lr"]
+            if asked is not None and np.float32(asked.lr) != np.float32(lr):
+                module._engine.rules.restore_rate(number, asked.lr)
         return module
 
     @classmethod
@@ -99,15 +108,38 @@ class CheckpointedModule(Checkpointed):
         return layout | {"features": features}
 
     def _load_from(self, path: str, options: _core.LoadOptions) -> None:
-        own = [*self._engine.configs]
-        if len(own) > 1:
-            _check_names(path, _core.inspect(path).as_dict()["tables"], own)
+        engine = self._engine
+        saved = _core.inspect(path).as_dict()["tables"]
+        if len(engine.configs) > 1:
+            _check_names(path, saved, [*engine.configs])
+        if options.optimizer_state:
+            self._make_room_for_state(
+                [t for t in saved if options.table in (None, t["name"])], options
+            )
         notes = {}
         try:
             notes = _notes(_core.load_into(self._subject(), path, options).as_dict())
-            self._engine.drop_gradients()
+            engine.pending.drop()
         finally:  # A cancellation may be raised after the tables have changed.
             self._follow(notes)
+
+    def _make_room_for_state(self, saved: list[dict[str, Any]], options: _core.LoadOptions) -> None:
+        """Tables that follow an optimizer take the saved kind, where that loses nothing.
+
+        The load may still fail, so those that have the state of another kind are left to refuse it.
+        """
+        rules = self._engine.rules
+        if len(saved) != len(rules.follows) or not all(each.get("optimizer") for each in saved):
+            return
+        optimizers = [_instance(**each["optimizer"]) for each in saved]
+        if all(rules.follows) and {*map(type, optimizers)} == {SGD} != {
+            *map(type, rules.optimizers)
+        }:
+            options.optimizer_state = False  # They were saved before they had any.
+            return
+        for number, optimizer in enumerate(optimizers):
+            if rules.follows[number] and rules.can_adopt(number, optimizer):
+                rules.adopt(number, optimizer)
 
     def _follow(self, notes: dict[str, Any]) -> None:
         """Takes over the seed and the rates that a load has left in the tables.
@@ -117,17 +149,27 @@ class CheckpointedModule(Checkpointed):
         engine = self._engine
         seed, rates = _core.seed_and_rates(engine.core, engine.stream())
         engine.shared = replace(engine.shared, seed=seed)
-        known = [*engine.rates, *notes.get("rates", [])]
+        known = [*engine.rules.rates(), *notes.get("rates", [])]
         exact = {float(np.float32(rate)): rate for rate in known}
-        self._set_rates([exact.get(rate, _as_typed(rate)) for rate in rates])
+        for number, rate in enumerate(rates):
+            engine.rules.restore_rate(number, exact.get(rate, _as_typed(rate)))
 
-    def _set_rates(self, rates: Sequence[float]) -> None:
-        for group, lr in zip(self.optimizer.param_groups, rates, strict=True):
-            group["lr"] = lr
+    def _saving(
+        self, path: Path, kind: _core.Kind
+    ) -> tuple[_core.Subject, str, _core.Kind, _core.SaveOptions]:
+        self._engine.check_before_saving()
+        return super()._saving(path, kind)
 
     def _labels(self) -> tuple[str, list[str]]:
-        notes = {"module": self._KIND, "layout": self._layout(), "rates": self._engine.rates}
-        return json.dumps({"emberkv.torch": notes}), [*self._engine.configs]
+        engine = self._engine
+        notes = {
+            "module": self._KIND,
+            "layout": self._layout(),
+            "rates": engine.rules.rates(),
+            "follows": [*itertools.compress(engine.configs, engine.rules.follows)],
+            "output_dtype": name_of(engine.shared.output_dtype),
+        }
+        return json.dumps({"emberkv.torch": notes}), [*engine.configs]
 
     def _subject(self) -> _core.Subject:
         return _core.Subject(self._engine.core)
@@ -175,6 +217,8 @@ def _instance(kind: str, **numbers: float) -> Any:
     fields: dict[str, Any] = {}
     if "beta1" in numbers:
         fields["betas"] = (numbers.pop("beta1"), numbers.pop("beta2"))
+    if numbers.pop("eps_after_correction", None):
+        fields["eps_after_correction"] = True
     if "deviation" in numbers:
         numbers["std"] = numbers.pop("deviation")
     fields |= {name: _as_typed(number) for name, number in numbers.items()}

@@ -1,14 +1,19 @@
 """What is chosen once: for each table of a module, and for the module as a whole."""
 
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any
 
 import torch
 
 from emberkv import _core
 from emberkv._checks import check_choice, check_integer, name_of
 from emberkv._initializers import Initializer, Uniform
-from emberkv._optimizers import SGD, Optimizer
+from emberkv._optimizers import Optimizer
 from emberkv._options import AllocatorName, Policy, native_options
+
+LFU_HALF_LIFE = _core.Options().lfu_half_life
+_FLOATS = ("float32", "float16", "bfloat16")
 
 
 @dataclass(frozen=True)
@@ -18,8 +23,10 @@ class TableConfig:
     Args:
         capacity: How many ids the table holds.
         dim: Elements in an embedding.
-        optimizer: Such as emberkv.Adagrad(lr=0.1).
+        optimizer: A rule and rate of the table's own, such as emberkv.RowwiseAdagrad(lr=0.1). By
+            default it follows the optimizer that holds the module's parameter.
         initializer: Such as emberkv.Normal(std=0.01).
+        padding_idx: An id that reads zeros, is left out of bags, and is never inserted or trained.
         policy: Which ids a full table evicts. Under "custom", training brings a score for each id.
         max_capacity: If given, the table grows to this before it evicts anything.
         dtype: Of the stored rows: float32, or float16 or bfloat16 with stochastic rounding.
@@ -35,8 +42,9 @@ class TableConfig:
     capacity: int
     dim: int
     _: KW_ONLY
-    optimizer: Optimizer = field(default_factory=SGD)
+    optimizer: Optimizer | None = None
     initializer: Initializer = field(default_factory=Uniform)
+    padding_idx: int | None = None
     policy: Policy = "lru"
     max_capacity: int | None = None
     dtype: torch.dtype = torch.float32
@@ -45,7 +53,7 @@ class TableConfig:
     track_changes: bool = False
     hbm_budget: int | None = None
     hash_seed: int = field(default=0, repr=False)
-    lfu_half_life: int = _core.Options().lfu_half_life
+    lfu_half_life: int = LFU_HALF_LIFE
 
     def _options(self, device: str, allocator: AllocatorName) -> _core.Options:
         return native_options(
@@ -62,42 +70,55 @@ class TableConfig:
         )
 
     def _element_type(self) -> _core.ElementType:
-        if not isinstance(self.dtype, torch.dtype):
-            raise TypeError(f"dtype must be a torch.dtype, not {self.dtype!r}")
-        check_choice("dtype", name_of(self.dtype), ("float32", "float16", "bfloat16"))
+        check_float("dtype", self.dtype)
         return _core.ElementType[name_of(self.dtype)]
 
-    def _native(self, options: _core.Options) -> _core.EmbeddingTable:
-        if not isinstance(self.optimizer, Optimizer):
-            raise TypeError(f"optimizer must be like emberkv.SGD(), not {self.optimizer!r}")
+    def _native(self, options: _core.Options, optimizer: Optimizer) -> _core.EmbeddingTable:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"optimizer must be like emberkv.SGD(), not {optimizer!r}")
+        if (padding := self.padding_idx) is not None:
+            padding = check_integer("padding_idx", padding, least=-(2**63), bits=63)
         if not isinstance(self.initializer, Initializer):
             raise TypeError(f"initializer must be like emberkv.Normal(), not {self.initializer!r}")
         return _core.EmbeddingTable(
             options,
             self._element_type(),
             self.initializer._native(),
-            self.optimizer._native(),
+            optimizer._native(),
             check_integer("admit_after", self.admit_after, least=1, bits=16),
             check_integer("admission_counters", self.admission_counters),
+            padding,
         )
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModuleConfig:
-    """What all tables of a module share.
+    """What all tables of a module share. Embedding's docstring explains it."""
 
-    Args:
-        device: "cpu", "cuda" or "cuda:N"; by default PyTorch's default device.
-        seed: For initializers and stochastic rounding; by default drawn from PyTorch's generator.
-        accumulate: Makes backward keep its gradients for `optimizer.step()`, not apply them.
-            A GradScaler needs this, or the rows are trained on scaled gradients.
-        check_offsets: On a GPU, bad offsets make a later call raise. This makes the call itself
-            wait, and raise.
-        allocator: GPU memory comes from PyTorch's caching allocator, or else cudaMallocAsync.
-    """
-
-    device: str | torch.device = field(default_factory=torch.get_default_device)
-    seed: int = field(default_factory=lambda: int(torch.randint(2**63 - 1, (), device="cpu")))
-    accumulate: bool = False
+    device: str | torch.device
+    seed: int
+    accumulate: bool = True
+    output_dtype: torch.dtype = torch.float32
     check_offsets: bool = False
     allocator: AllocatorName = "torch"
+
+    @staticmethod
+    def among(arguments: Mapping[str, Any]) -> "ModuleConfig":
+        """Picks its fields from a constructor's arguments, and fills in the defaults."""
+        own = pick(ModuleConfig, arguments)
+        check_float("output_dtype", own["output_dtype"])
+        if own["device"] is None:
+            own["device"] = torch.get_default_device()
+        if own["seed"] is None:
+            own["seed"] = int(torch.randint(2**63 - 1, (), device="cpu"))
+        return ModuleConfig(**own)
+
+
+def pick(config: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {each.name: arguments[each.name] for each in fields(config) if each.name in arguments}
+
+
+def check_float(name: str, dtype: torch.dtype) -> None:
+    if not isinstance(dtype, torch.dtype):
+        raise TypeError(f"{name} must be a torch.dtype, not {dtype!r}")
+    check_choice(name, name_of(dtype), _FLOATS)

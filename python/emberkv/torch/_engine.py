@@ -7,20 +7,31 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.dlpack import to_dlpack
+from torch.nn.parallel import DistributedDataParallel
 
 from emberkv import _core
 from emberkv._checks import check_integer
 from emberkv._device import current_stream, resolve_device
+from emberkv._exit import check_at_exit, report_at_exit
 from emberkv._hash_table import HashTable
+from emberkv._optimizers import SGD, Optimizer
 from emberkv._prefetch import Prefetcher
 from emberkv.torch import _state
-from emberkv.torch._call import Feature
+from emberkv.torch._anchor import Anchor
+from emberkv.torch._call import POOLINGS, READ, UPDATE, Call, lend, read_columns
 from emberkv.torch._config import ModuleConfig, TableConfig
+from emberkv.torch._gradient import RowGradient
+from emberkv.torch._neglect import Neglect
+from emberkv.torch._pending import Batch, Pending
+from emberkv.torch._rules import Rules
+from emberkv.torch._stepping import step_with_holders
+
+if TYPE_CHECKING:
+    from emberkv.torch._sharded.ranks import Ranks
 
 _engines: weakref.WeakValueDictionary[int, Engine] = weakref.WeakValueDictionary()
 
@@ -32,23 +43,35 @@ class Engine:
         forward_handle, backward_handle: Stand for the engine in operators, which take no objects.
             As tensors, they let one compiled graph serve every module of the same shape. There are
             two because autograd would refuse one that a later forward had "changed".
-        anchor: The module's only parameter. Its value means nothing: it makes autograd reach the
-            backward, and lets requires_grad_() and zero_grad() on a whole model reach the tables.
-        scale: Under `accumulate`, step() multiplies by this tensor's *gradient*. That starts at 1,
-            and a GradScaler unscales and inspects it like any other.
+        ranks: Those that share the tables of a sharded module.
+        under_ddp: Whether the latest training forward ran inside DistributedDataParallel.
     """
 
-    def __init__(self, configs: dict[str, TableConfig], shared: ModuleConfig) -> None:
-        self.configs = configs
-        self.tables = [HashTable.__new__(HashTable) for _ in configs]
-        self.scale = torch.zeros(1, dtype=torch.float32, device="cpu")
+    def __init__(
+        self,
+        configs: dict[str, TableConfig],
+        shared: ModuleConfig,
+        optimizers: Sequence[Optimizer] | None = None,
+        parameter: nn.Parameter | None = None,
+    ) -> None:
+        own = [SGD() if each.optimizer is None else each.optimizer for each in configs.values()]
+        optimizers = [*(optimizers or own)]
         shared = replace(shared, device=resolve_device(shared.device))
-        self._adopt(_make_core(configs, shared), shared)
-        self.rates = [config.optimizer.lr for config in configs.values()]
-        self.anchor = nn.Parameter(torch.zeros(1, dtype=torch.float32, device=self.device))
+        self.configs = configs
+        self.ranks: Ranks | None = None
+        self.under_ddp = False
+        self.tables = [HashTable.__new__(HashTable) for _ in configs]
+        self._adopt(_make_core(configs, shared, optimizers), shared)
+        self.anchor = Anchor(self.device, parameter)
+        self.rules = Rules(self, optimizers)
+        self.pending = Pending(self)
+        self.neglect = Neglect(self)
+        step_with_holders(self)
+
         number = secrets.randbits(63)  # So that a graph from another process finds no engine.
-        self.forward_handle = torch.tensor([number], device="cpu")
-        self.backward_handle = self.forward_handle.clone()
+        with torch.inference_mode(False):
+            self.forward_handle = torch.tensor([number], device="cpu")
+            self.backward_handle = self.forward_handle.clone()
         _engines[number] = self
 
     @staticmethod
@@ -66,9 +89,8 @@ class Engine:
         self.device = device
         self.torch_device = torch.device(device)
         self._prefetcher = Prefetcher(device)
-        self.scale.grad = None
-        self.scale.data = self.scale.to(device)  # In place, because the optimizer holds it.
-        self.scale.grad = torch.ones_like(self.scale)
+        self._layouts: dict[str, _core.Layout] = {}
+        self._last_check = _LastCheck(core) if device != "cpu" else None
 
     def set_seed(self, seed: int) -> None:
         self.core.set_seed(seed, self.stream())
@@ -76,92 +98,131 @@ class Engine:
 
     def move(self, device: str) -> None:
         """The old tables stay in use unless the new ones are complete."""
-        moved = Engine(self.configs, replace(self.shared, device=device))
+        moved = Engine(self.configs, replace(self.shared, device=device), self.rules.optimizers)
         _state.restore(moved, _state.save(self))
+        gradient = self.pending.gradient()
+        self.pending.drop("the module has moved to another device")
         self._adopt(moved.core, moved.shared)
+        self.anchor.move(device)
+        self.rules.send_roles()
+        if gradient is not None:
+            lost = RowGradient(gradient.accumulation, gradient.scale, self.torch_device)
+            self.anchor.parameter.grad = lost
 
     def stream(self) -> int:
         return current_stream(self.device)
 
+    def input_for(self, call: Call) -> _core.Input:
+        if not call.columns:
+            return _core.Input.listed(
+                [
+                    _core.Feature(f.table, POOLINGS[f.pooling], f.bags, *f.lent())
+                    for f in call.features
+                ]
+            )
+        if (layout := self._layouts.get(call.columns)) is None:
+            layout = self._layouts[call.columns] = self.core.layout(read_columns(call.columns))
+        [batch] = call.features
+        return _core.Input.flat(layout, call.count, batch.bags, *batch.lent())
+
     def forward(
-        self, features: Sequence[_core.Feature], outputs: Sequence[Tensor], tape: Tensor | None
+        self, input: _core.Input, outputs: Sequence[Tensor], tape: Tensor | None, purpose: int
     ) -> None:
-        """Without a tape, this only looks the ids up."""
-        lent = [*map(to_dlpack, outputs)]
-        if tape is None:
-            self.core.lookup(features, lent, self.stream())
-        else:
-            self.core.forward(features, lent, to_dlpack(tape), self.stream())
-
-    def backward(
-        self, features: Sequence[_core.Feature], gradients: Sequence[Tensor | None], tape: Tensor
-    ) -> None:
+        if purpose > READ:
+            self._check_replicas()
+            self.pending.before_forward()
         if self.shared.accumulate:
-            self.begin_accumulating(gradients)
-        self.core.backward(features, lend_gradients(gradients), to_dlpack(tape), self.stream())
+            self.anchor.check_unwritten()
+        lent = [*map(lend, outputs)]
+        if tape is None:
+            self.core.lookup(input, lent, self.stream())
+        else:
+            call = self.core.forward if purpose == UPDATE else self.core.read
+            call(input, lent, lend(tape), self.stream())
 
-    def begin_accumulating(self, gradients: Sequence[Tensor | None]) -> None:
-        if self.anchor.grad is None:  # Somebody has called zero_grad() on the model.
-            self.drop_gradients()
-            self.anchor.grad = torch.zeros_like(self.anchor)
-        for gradient in gradients:
-            if gradient is not None:
-                self._scale().add_(gradient.detach().sum() * 0)  # NaN if any overflowed.
+    def backward(self, batch: Batch) -> Tensor:
+        """Returns the gradient of the module's parameter."""
+        if batch.purpose == UPDATE:
+            lent = [*map(lend, batch.gradients)], lend(batch.tape)
+            self.core.backward(batch.input, *lent, self.stream())
+        else:
+            self.pending.stage(batch)
+        return self.anchor.gradient()
+
+    def step(self, optimizer: torch.optim.Optimizer, group: dict[str, Any] | None) -> None:
+        """`group` holds the parameter, unless the optimizer is the module's own."""
+        if not self.shared.accumulate:
+            return
+        self.neglect.note_care()
+        rate: float | Tensor = -1.0
+        if self.pending.gradient() is not None:
+            rules = self.rules
+            rate = rules.rate_of_own_step() if group is None else rules.follow(optimizer, group)
+            self.anchor.note_step()
+        self.pending.step(rate, optimizer)
+
+    def check_before_saving(self) -> None:
+        self.core.check(self.stream())
+        self.neglect.check()
 
     def has_tiers(self) -> bool:
         return any(config.hbm_budget is not None for config in self.configs.values())
 
-    def prefetch(self, features: Sequence[Feature]) -> None:
+    def prefetch(self, call: Call) -> None:
         if self.has_tiers():
-            native = [feature.native() for feature in features]
-            self.prefetch_native(native, [feature.ids for feature in features])
+            self.prefetch_input(self.input_for(call), [feature.ids for feature in call.features])
 
-    def prefetch_native(self, features: Sequence[_core.Feature], ids: Sequence[Tensor]) -> None:
-        self._prefetcher.run(ids, partial(self.core.prefetch, features))
-        self.forward([], [], None)
+    def prefetch_input(self, input: _core.Input, ids: Sequence[Tensor]) -> None:
+        self._prefetcher.run(ids, partial(self.core.prefetch, input))
+        self.core.lookup(_core.Input.listed([]), [], self.stream())
 
-    def step(self, loss_scale: Tensor | None) -> None:
-        if loss_scale is not None:
-            self._scale().div_(loss_scale.to(self.device, non_blocking=True))
-        self.core.step(to_dlpack(self._scale()), self.stream())
-        self._scale().fill_(1)
-
-    def drop_gradients(self) -> None:
-        if self.shared.accumulate:
-            self.core.drop_gradients(self.stream())
-            self._scale().fill_(1)
-
-    def set_lr(self, table: int, lr: float) -> None:
-        self.core.set_lr(table, lr, self.stream())
-        self.rates[table] = lr
-
-    def _scale(self) -> Tensor:
-        assert self.scale.grad is not None
-        return self.scale.grad
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self.configs, self.shared, self.anchor, _state.save(self))
+    def _check_replicas(self) -> None:
+        wrapper = DistributedDataParallel._get_active_ddp_module()
+        self.under_ddp = wrapper is not None
+        if wrapper is None or self.ranks is not None or wrapper.process_group.size() == 1:
+            return
+        if any(each is self.anchor.parameter for each in wrapper._module_parameters):
+            raise RuntimeError(
+                "under DistributedDataParallel each rank would train a copy of this EmberKV module's "
+                "rows, and they would drift apart. Use ShardedEmbeddingBagCollection or "
+                "ShardedEmbeddingCollection, whose tables all ranks share"
+            )
 
 
-def _make_core(configs: dict[str, TableConfig], shared: ModuleConfig) -> _core.Embeddings:
-    device = str(shared.device)
-    return _core.make_embeddings(
-        [config._native(config._options(device, shared.allocator)) for config in configs.values()],
-        _core.EmbeddingOptions(
-            check_integer("seed", shared.seed), shared.accumulate, shared.check_offsets
-        ),
-    )
+class _LastCheck:
+    """A GPU reports bad offsets in a later call, and the last batch has none."""
+
+    def __init__(self, core: _core.Embeddings) -> None:
+        self.run = weakref.finalize(self, _report_bad_offsets, core)
+        self.run.atexit = False
 
 
-def lend_gradients(gradients: Sequence[Tensor | None]) -> list[Any]:
-    return [None if each is None else to_dlpack(_with_dense_rows(each)) for each in gradients]
+def _report_bad_offsets(core: _core.Embeddings) -> None:
+    try:
+        core.check_when_idle()
+    except ValueError as error:
+        report_at_exit(error)
 
 
-def _with_dense_rows(gradient: Tensor) -> Tensor:
-    """The rows may lie apart, as they do behind a torch.cat, and so need no copy."""
-    between_rows, within_row = gradient.stride()
-    dense = within_row == 1 and between_rows >= gradient.shape[1]
-    return gradient if dense else gradient.contiguous()
+def _check_last_batches() -> None:
+    for engine in [*_engines.values()]:
+        if engine._last_check is not None:
+            torch.cuda.synchronize(engine.device)
+            engine._last_check.run()
+
+
+check_at_exit(_check_last_batches)
+
+
+def _make_core(
+    configs: dict[str, TableConfig], shared: ModuleConfig, optimizers: Sequence[Optimizer]
+) -> _core.Embeddings:
+    tables = [
+        config._native(config._options(str(shared.device), shared.allocator), optimizer)
+        for config, optimizer in zip(configs.values(), optimizers, strict=True)
+    ]
+    seed = check_integer("seed", shared.seed)
+    return _core.make_embeddings(tables, _core.EmbeddingOptions(seed, False, shared.check_offsets))
 
 
 def _unpickle(
@@ -170,7 +231,11 @@ def _unpickle(
     anchor: nn.Parameter,
     saved: dict[str, Tensor],
 ) -> Engine:
-    engine = Engine(configs, replace(shared, device=anchor.device))  # So map_location counts.
-    engine.anchor = anchor
+    """Pickles of format 1 name this. They cannot tell the old defaults from choices."""
+    tables = {
+        name: replace(config, optimizer=None) if config.optimizer == SGD() else config
+        for name, config in configs.items()
+    }
+    engine = Engine(tables, replace(shared, device=anchor.device, accumulate=True), None, anchor)
     _state.restore(engine, saved)
     return engine

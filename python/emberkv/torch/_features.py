@@ -13,8 +13,7 @@ from emberkv._checks import (
     check_scores,
     check_shape,
 )
-from emberkv.torch._call import POOLING_NUMBERS, Feature
-from emberkv.torch._config import TableConfig
+from emberkv.torch._call import POOLING_NUMBERS, UNPOOLED, Feature
 
 _FLOATS = ("float32", "float16", "bfloat16")  # Under autocast, weights may be any of these.
 
@@ -23,24 +22,33 @@ class FeatureReader:
     """Reads the arguments of one feature. Errors start with `label`, to say which it is."""
 
     def __init__(
-        self, table: int, config: TableConfig, mode: str, include_last_offset: bool, label: str = ""
+        self,
+        table: int,
+        dim: int,
+        policy: str,
+        mode: str,
+        include_last_offset: bool,
+        label: str = "",
     ) -> None:
         self.table = table
-        self.dim = config.dim
-        self.policy = config.policy
+        self.dim = dim
+        self.policy = policy
         self.mode = mode
         self.include_last_offset = include_last_offset
         self.label = label
 
+    def read(self, device: torch.device, training: bool, *arguments: Any) -> Feature:
+        return (self.sequence if self.mode == "none" else self.bags)(device, training, *arguments)
+
     def sequence(
-        self, device: torch.device, training: bool, ids: Tensor, scores: Tensor | None
+        self, device: torch.device, training: bool, ids: Tensor, scores: Tensor | None = None
     ) -> Feature:
         self._check("ids", ids, INTEGERS, device)
         return Feature(
             self.table,
             self.dim,
-            POOLING_NUMBERS["none"],
-            offsets_include_end=False,
+            UNPOOLED,
+            bags=0,
             ids=_flat(ids, torch.int64),
             scores=self._scores(device, training, ids, scores),
         )
@@ -55,16 +63,31 @@ class FeatureReader:
         scores: Tensor | None = None,
     ) -> Feature:
         self._check("ids", ids, INTEGERS, device)
+        offsets = self._offsets(device, ids, offsets)
         return Feature(
             self.table,
             self.dim,
             POOLING_NUMBERS[self.mode],
-            offsets_include_end=self.include_last_offset and offsets is not None,
+            bags=ids.shape[0]
+            if offsets is None
+            else offsets.shape[0] - int(self.include_last_offset),
             ids=_flat(ids, torch.int64),
-            offsets=self._offsets(device, ids, offsets),
+            offsets=offsets,
             weights=self._weights(device, ids, weights),
             scores=self._scores(device, training, ids, scores),
         )
+
+    def bags_of_one_size(
+        self,
+        device: torch.device,
+        training: bool,
+        ids: Tensor,
+        weights: Tensor | None,
+        scores: Tensor | None,
+    ) -> Feature:
+        """For ids of any shape. The caller says how they are pooled."""
+        feature = self.sequence(device, training, ids, scores)
+        return feature._replace(weights=self._weights(device, ids, weights))
 
     def _scores(
         self, device: torch.device, training: bool, ids: Tensor, scores: Tensor | None
@@ -83,7 +106,7 @@ class FeatureReader:
         self._check("per_sample_weights", weights, _FLOATS, device, like=ids)
         return _flat(weights, torch.float32)
 
-    def _offsets(self, device: torch.device, ids: Tensor, offsets: Tensor | None) -> Tensor:
+    def _offsets(self, device: torch.device, ids: Tensor, offsets: Tensor | None) -> Tensor | None:
         """Their values are left to the table, which can check them without waiting."""
         if offsets is None:
             if ids.ndim != 2:
@@ -91,7 +114,7 @@ class FeatureReader:
                     f"{self.label}offsets are needed unless ids has two dimensions, "
                     f"and its shape is {tuple(ids.shape)}"
                 )
-            return torch.arange(ids.shape[0], device=ids.device) * ids.shape[1]
+            return None
         check_flat(f"{self.label}ids, when offsets are given,", ids)
         self._check("offsets", offsets, INTEGERS, device)
         check_flat(f"{self.label}offsets", offsets)
@@ -105,7 +128,8 @@ class FeatureReader:
         name = self.label + name
         if not isinstance(value, Tensor):
             raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
-        check_dtype(name, value, dtypes)
+        if value.dtype != torch.int64 or dtypes != INTEGERS:
+            check_dtype(name, value, dtypes)
         if value.device != device:  # Comparing costs less than spelling the devices.
             check_device(name, value, str(device))
         if like is not None:

@@ -1,29 +1,71 @@
-"""The modules. They insert and train only in train() mode with gradients enabled."""
+"""The modules that have one table."""
 
-from collections.abc import Mapping
-from dataclasses import fields
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, TypeVar
 
+import torch
 from torch import Tensor
 
 from emberkv._checks import check_choice
 from emberkv._hash_table import HashTable
+from emberkv._initializers import Initializer, Uniform
+from emberkv._optimizers import Optimizer
+from emberkv._options import AllocatorName, Policy
 from emberkv.torch._base import TablesModule
-from emberkv.torch._call import Feature
-from emberkv.torch._config import ModuleConfig, TableConfig
+from emberkv.torch._call import KEEP, Call
+from emberkv.torch._collections import EmbeddingBagCollection  # noqa: F401  Pickles of format 1.
+from emberkv.torch._config import LFU_HALF_LIFE, ModuleConfig, TableConfig, pick
 from emberkv.torch._features import FeatureReader
 
-Mode = Literal["sum", "mean"]
-_MODES = ("sum", "mean")
+Module = TypeVar("Module", bound="_OneTable")
+
+_UNIFORM = Uniform()
 
 
 class _OneTable(TablesModule):
-    _reader: FeatureReader
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        """Takes a constructor's."""
+        config = TableConfig(**pick(TableConfig, arguments))
+        super().__init__({"table": config}, ModuleConfig.among(arguments))
 
-    def __init__(self, capacity: int, dim: int, options: dict[str, Any]) -> None:
-        shared = {f.name: options.pop(f.name) for f in fields(ModuleConfig) if f.name in options}
-        self.config = TableConfig(capacity, dim, **options)
-        super().__init__({"table": self.config}, ModuleConfig(**shared))
+    @classmethod
+    def from_pretrained(
+        cls: type[Module], keys: Any, rows: Any = None, *, freeze: bool = True, **options: Any
+    ) -> Module:
+        """Makes a module that has these rows.
+
+        Args:
+            keys: An id for each row. Given the rows alone, as in PyTorch, their ids are 0, 1, 2...
+            rows: A matrix, whose device the table gets, and whose dtype if that has 16 bits.
+            freeze: As in PyTorch, the rows train only if this is False.
+            options: The constructor's. Without a `capacity` the table starts full, and grows to 16
+                times that, or to 2**24 ids, before it evicts any.
+        """
+        if rows is None:
+            keys, rows = torch.arange(len(keys)), keys
+        keys, rows = torch.as_tensor(keys), torch.as_tensor(rows).detach()
+        if rows.ndim != 2 or keys.shape != rows.shape[:1]:
+            shapes = f"{tuple(keys.shape)} and {tuple(rows.shape)}"
+            raise ValueError(f"keys and rows must have the shapes (n,) and (n, dim), not {shapes}")
+        if len(keys.unique()) < len(keys):
+            raise ValueError("keys has an id more than once")
+        defaults: dict[str, Any] = {"dim": rows.shape[1], "device": rows.device}
+        if rows.dtype in (torch.float16, torch.bfloat16):
+            defaults["dtype"] = rows.dtype
+        if "capacity" not in options:
+            room = min(max(16 * len(keys), 2**24), max(len(keys), 2**31))
+            defaults |= {"capacity": max(len(keys), 1), "max_capacity": room}
+        module = cls(**defaults | options)
+        table = module.table
+        if len(keys) > table.max_capacity:
+            raise ValueError(
+                f"there are {len(keys)} keys, but the capacity is {table.max_capacity}"
+            )
+        table.reserve(len(keys))
+        for some_keys, some_rows in zip(keys.split(1 << 16), rows.split(1 << 16), strict=True):
+            on_device = some_keys.to(table.device)
+            scores = torch.zeros_like(on_device) if table.policy == "custom" else None
+            table.insert_or_assign(on_device, some_rows.to(table.device, table.dtype), scores)
+        return module.requires_grad_(not freeze)
 
     @classmethod
     def _arguments(cls, tables: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -37,36 +79,115 @@ class _OneTable(TablesModule):
         """The embeddings, to read or change. A key inserted here has fresh optimizer state."""
         return self._engine.tables[0]
 
+    @property
+    def config(self) -> TableConfig:
+        return self._engine.configs["table"]
+
+    @property
+    def embedding_dim(self) -> int:
+        return self.config.dim
+
+    @property
+    def padding_idx(self) -> int | None:
+        return self.config.padding_idx
+
     def prefetch(self, ids: Tensor, *unused: Any, **also_unused: Any) -> None:
         """Takes the arguments of a coming forward, and starts to bring its rows into GPU memory."""
-        self._engine.prefetch([self._reader.sequence(self._engine.torch_device, False, ids, None)])
+        feature = self._readers["table"].sequence(self._engine.torch_device, False, ids)
+        self._engine.prefetch(Call([feature]))
+
+    def _lay_out(self, mode: str = "none", include_last_offset: bool = False) -> None:  # type: ignore[override]
+        reader = FeatureReader(0, self.config.dim, self.config.policy, mode, include_last_offset)
+        self._readers = {"table": reader}
+
+    def _look_up(self, *arguments: Any) -> Tensor:
+        purpose = self._purpose()
+        feature = self._readers["table"].read(
+            self._engine.torch_device, purpose >= KEEP, *arguments
+        )
+        return self._embed(Call([feature]), purpose)[0]
 
     def extra_repr(self) -> str:
-        return f"{self.config.capacity}, {self.config.dim}, optimizer={self.config.optimizer}"
+        config = self.config
+        chosen = {"optimizer": config.optimizer, "padding_idx": config.padding_idx}
+        shown = [f", {name}={value}" for name, value in chosen.items() if value is not None]
+        return f"{config.capacity}, {config.dim}{''.join(shown)}"
 
 
 class Embedding(_OneTable):
     """Like nn.Embedding, for any 64-bit ids.
 
-    `options` are the keyword arguments of TableConfig, and `device`, `seed`, `accumulate` and
-    `allocator`.
+    Args:
+        capacity: How many ids the table holds.
+        dim: Elements in an embedding.
+        padding_idx: An id that reads zeros, and is never inserted or trained. A negative one is
+            that id, and does not count from the end.
+        sparse: Has no effect, as the gradient is always sparse.
+        optimizer: A rule and rate of the table's own, such as emberkv.RowwiseAdagrad(lr=0.1). By
+            default it follows the optimizer that holds the module's parameter.
+        initializer: Such as emberkv.Normal(std=0.01).
+        policy, max_capacity, dtype, admit_after, admission_counters, track_changes, hbm_budget,
+            hash_seed, lfu_half_life: See TableConfig.
+        device: "cpu", "cuda" or "cuda:N"; by default PyTorch's default device.
+        seed: For initializers and stochastic rounding; by default drawn from PyTorch's generator.
+        accumulate: False makes forward insert and backward update at once, as in TorchRec. Nothing
+            that is done to `.grad` then reaches the rows, and no optimizer is followed.
+        output_dtype: float32, float16 or bfloat16. Sums are taken in float32.
+        check_offsets: On a GPU, bad offsets give NaN and make a later call raise. This makes the
+            call itself wait, and raise.
+        allocator: GPU memory comes from PyTorch's caching allocator, or with "cuda" from
+            cudaMallocAsync.
     """
 
     _KIND = "Embedding"
 
-    def __init__(self, capacity: int, dim: int, **options: Any) -> None:
-        super().__init__(capacity, dim, options)
-        self._reader = FeatureReader(0, self.config, "none", False)
+    def __init__(
+        self,
+        capacity: int,
+        dim: int,
+        padding_idx: int | None = None,
+        *,
+        sparse: bool = True,
+        optimizer: Optimizer | None = None,
+        initializer: Initializer = _UNIFORM,
+        policy: Policy = "lru",
+        max_capacity: int | None = None,
+        dtype: torch.dtype = torch.float32,
+        admit_after: int = 1,
+        admission_counters: int = 0,
+        track_changes: bool = False,
+        hbm_budget: int | None = None,
+        hash_seed: int = 0,
+        lfu_half_life: int = LFU_HALF_LIFE,
+        device: str | torch.device | None = None,
+        seed: int | None = None,
+        accumulate: bool = True,
+        output_dtype: torch.dtype = torch.float32,
+        check_offsets: bool = False,
+        allocator: AllocatorName = "torch",
+    ) -> None:
+        super().__init__(locals().copy())
+        self._lay_out()
 
     def forward(self, ids: Tensor, scores: Tensor | None = None) -> Tensor:
-        """Returns float32 of shape (*ids.shape, dim). `scores` are for policy="custom"."""
-        training = self._trains()
-        feature = self._reader.sequence(self._engine.torch_device, training, ids, scores)
-        return self._embed([feature], training)[0].view(*ids.shape, feature.dim)
+        """Returns the shape (*ids.shape, dim). `scores` are for policy="custom"."""
+        output = self._look_up(ids, scores)
+        return output if ids.ndim == 1 else output.view(*ids.shape, output.shape[1])
+
+    def _layout_of(self, readers: dict[str, Any]) -> dict[str, Any]:
+        return {}
 
 
 class EmbeddingBag(_OneTable):
-    """Like nn.EmbeddingBag, for any 64-bit ids. `options` are Embedding's, and `check_offsets`."""
+    """Like nn.EmbeddingBag, for any 64-bit ids.
+
+    Args:
+        mode: Whether a bag gives the sum or the mean of its rows.
+        include_last_offset: Whether `offsets` ends with the number of ids.
+        padding_idx: An id that is left out of its bag, and of the bag's mean.
+
+    The other arguments are Embedding's.
+    """
 
     _KIND = "EmbeddingBag"
 
@@ -75,13 +196,31 @@ class EmbeddingBag(_OneTable):
         capacity: int,
         dim: int,
         *,
-        mode: Mode = "mean",
+        mode: Literal["sum", "mean"] = "mean",
         include_last_offset: bool = False,
-        **options: Any,
+        padding_idx: int | None = None,
+        sparse: bool = True,
+        optimizer: Optimizer | None = None,
+        initializer: Initializer = _UNIFORM,
+        policy: Policy = "lru",
+        max_capacity: int | None = None,
+        dtype: torch.dtype = torch.float32,
+        admit_after: int = 1,
+        admission_counters: int = 0,
+        track_changes: bool = False,
+        hbm_budget: int | None = None,
+        hash_seed: int = 0,
+        lfu_half_life: int = LFU_HALF_LIFE,
+        device: str | torch.device | None = None,
+        seed: int | None = None,
+        accumulate: bool = True,
+        output_dtype: torch.dtype = torch.float32,
+        check_offsets: bool = False,
+        allocator: AllocatorName = "torch",
     ) -> None:
-        check_choice("mode", mode, _MODES)
-        super().__init__(capacity, dim, options)
-        self._reader = FeatureReader(0, self.config, mode, include_last_offset)
+        check_choice("mode", mode, ("sum", "mean"))
+        super().__init__(locals().copy())
+        self._lay_out(mode, include_last_offset)
 
     def forward(
         self,
@@ -90,141 +229,12 @@ class EmbeddingBag(_OneTable):
         per_sample_weights: Tensor | None = None,
         scores: Tensor | None = None,
     ) -> Tensor:
-        """Returns float32 of shape (bags, dim). The arguments are those of Bags."""
-        training = self._trains()
-        feature = self._reader.bags(
-            self._engine.torch_device, training, ids, offsets, per_sample_weights, scores
-        )
-        return self._embed([feature], training)[0]
+        """Returns the shape (bags, dim). The arguments are those of Bags."""
+        return self._look_up(ids, offsets, per_sample_weights, scores)
 
-    def _layout(self) -> dict[str, Any]:
-        return {"mode": self._reader.mode, "include_last_offset": self._reader.include_last_offset}
+    def _layout_of(self, readers: dict[str, Any]) -> dict[str, Any]:
+        [reader] = readers.values()
+        return {"mode": reader.mode, "include_last_offset": reader.include_last_offset}
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, mode={self._reader.mode!r}"
-
-
-class Bags(NamedTuple):
-    """One feature's input.
-
-    Attributes:
-        ids: Flat, or without offsets a bag in each row.
-        offsets: Where each bag begins among the ids.
-        per_sample_weights: Under mode="sum", a factor for each id.
-        scores: Under policy="custom", a score for each id.
-    """
-
-    ids: Tensor
-    offsets: Tensor | None = None
-    per_sample_weights: Tensor | None = None
-    scores: Tensor | None = None
-
-
-BagInputs = Mapping[str, Bags | tuple[Any, ...] | Tensor]
-
-
-def check_tables(tables: Mapping[str, TableConfig]) -> None:
-    if not tables or not all(isinstance(table, TableConfig) for table in tables.values()):
-        raise TypeError("tables must map one name or more to a TableConfig each")
-
-
-class Collection(TablesModule):
-    """Named tables, and a reader for each of their features."""
-
-    def __init__(
-        self,
-        tables: Mapping[str, TableConfig],
-        features: Mapping[str, str] | None,
-        mode: Mode | Mapping[str, Mode],
-        include_last_offset: bool,
-        shared: ModuleConfig,
-    ) -> None:
-        check_tables(tables)
-        readers = {}
-        for feature, table in (features or {name: name for name in tables}).items():
-            its_mode = mode if isinstance(mode, str) else mode.get(feature)
-            check_choice(f"the table of feature {feature!r}", table, tables)
-            check_choice(f"the mode of feature {feature!r}", its_mode, _MODES)
-            readers[feature] = FeatureReader(
-                [*tables].index(table),
-                tables[table],
-                str(its_mode),
-                include_last_offset,
-                label=f"feature {feature!r}: ",
-            )
-        super().__init__(dict(tables), shared)
-        self._readers = readers
-
-    @property
-    def tables(self) -> dict[str, HashTable]:
-        return dict(zip(self._engine.configs, self._engine.tables, strict=True))
-
-    def _read_bags(self, inputs: BagInputs, training: bool) -> list[Feature]:
-        features = []
-        for name, bags in inputs.items():
-            check_choice("a feature in inputs", name, self._readers)
-            arguments = bags if isinstance(bags, tuple) else (bags,)
-            features.append(
-                self._readers[name].bags(self._engine.torch_device, training, *arguments)
-            )
-        return features
-
-    @classmethod
-    def _arguments(cls, tables: dict[str, dict[str, Any]]) -> dict[str, Any]:
-        return {"tables": {name: TableConfig(**table) for name, table in tables.items()}}
-
-    def _layout(self) -> dict[str, Any]:
-        names, readers = [*self._engine.configs], self._readers
-        return {
-            "features": {feature: names[reader.table] for feature, reader in readers.items()},
-            "mode": {feature: reader.mode for feature, reader in readers.items()},
-            "include_last_offset": any(reader.include_last_offset for reader in readers.values()),
-        }
-
-    def extra_repr(self) -> str:
-        return "\n".join(
-            f"{name}: {table.capacity}, {table.dim}, optimizer={table.optimizer}"
-            for name, table in self._engine.configs.items()
-        )
-
-
-class EmbeddingBagCollection(Collection):
-    """Many features over many tables, in one pass.
-
-    Args:
-        tables: By name.
-        features: The table of each feature. By default each table has one feature, of its own name.
-        mode: For all features, or for each by name.
-        include_last_offset: As for nn.EmbeddingBag.
-        options: `device`, `seed`, `accumulate`, `check_offsets` and `allocator`.
-    """
-
-    _KIND = "EmbeddingBagCollection"
-
-    def __init__(
-        self,
-        tables: Mapping[str, TableConfig],
-        features: Mapping[str, str] | None = None,
-        *,
-        mode: Mode | Mapping[str, Mode] = "mean",
-        include_last_offset: bool = False,
-        **options: Any,
-    ) -> None:
-        super().__init__(tables, features, mode, include_last_offset, ModuleConfig(**options))
-
-    def forward(self, inputs: BagInputs) -> dict[str, Tensor]:
-        """Takes Bags, or a tuple or tensor to make them from, for any of the features."""
-        training = self._trains()
-        features = self._read_bags(inputs, training)
-        return dict(zip(inputs, self._embed(features, training), strict=True)) if features else {}
-
-    def prefetch(self, inputs: BagInputs) -> None:
-        """Takes the inputs of a coming forward, and starts to bring its rows into GPU memory."""
-        features = []
-        for name, bags in inputs.items():
-            check_choice("a feature in inputs", name, self._readers)
-            ids = bags[0] if isinstance(bags, tuple) else bags
-            features.append(
-                self._readers[name].sequence(self._engine.torch_device, False, ids, None)
-            )
-        self._engine.prefetch(features)
+        return f"{super().extra_repr()}, mode={self._layout()['mode']!r}"

@@ -6,75 +6,77 @@ from typing import Any
 import torch
 
 from emberkv.torch._engine import Engine
-
-
-class _TableGroup(dict[str, Any]):
-    """A param group that sends a new rate to its table at once, so that CUDA graphs follow it."""
-
-    def __init__(self, engine: Engine, table: int, name: str) -> None:
-        super().__init__(params=[] if table else [engine.scale], name=name, lr=engine.rates[table])
-        self._engine = engine
-        self._table = table
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        if key == "lr":
-            value = float(value)
-            self._engine.set_lr(self._table, value)
-        super().__setitem__(key, value)
-
-    def update(self, *args: Any, **kwargs: Any) -> None:
-        for key, value in dict(*args, **kwargs).items():
-            self[key] = value
+from emberkv.torch._rules import TableGroup
 
 
 class EmbeddingOptimizer(torch.optim.Optimizer):
-    """A module's `optimizer`, with a param group for each table. Only a group's "lr" can change.
+    """A module's `optimizer`, with a param group for each table.
 
-    By default backward has already updated the rows, so step() and zero_grad() have nothing to do.
-    Under `accumulate=True`, step() makes one update from all backwards since the last.
+    A program whose own optimizer holds the module's parameter needs it only to schedule tables
+    that were made with `optimizer=`. Under `accumulate=False`, step() has nothing to do.
     """
 
     # Has GradScaler call step() every time. The tables skip an overflow without the host waiting.
     _step_supports_amp_scaling = True
+    _steps_tables = True
+    _opt_called = True  # Or a scheduler would warn when something else steps the tables.
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        groups = [_TableGroup(engine, table, name) for table, name in enumerate(engine.configs)]
-        super().__init__(groups, {"lr": engine.rates[0]})
-        if not engine.shared.accumulate:
-            self._opt_called = True  # Or a scheduler would warn of a missing step().
+        groups = engine.rules.groups
+        shared = [key for key in ("lr", "betas") if all(key in group for group in groups)]
+        super().__init__(groups, {key: groups[0][key] for key in shared})
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        if self._engine.shared.accumulate:
-            self._engine.step(getattr(self, "grad_scale", None))
-        elif hasattr(self, "grad_scale"):
+        self._step()
+        return loss
+
+    @torch.compiler.disable
+    def _step(self) -> None:
+        if not self._engine.shared.accumulate and hasattr(self, "grad_scale"):
             raise RuntimeError(
                 "a GradScaler needs accumulate=True: backward has applied the scaled gradients"
             )
-        return loss
+        self._engine.step(self, None)
 
+    @torch.compiler.disable
     def zero_grad(self, set_to_none: bool = True) -> None:
-        self._engine.drop_gradients()
+        self._engine.pending.drop()
+        self._engine.neglect.pardon()
+        self._engine.anchor.parameter.grad = None
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        if not isinstance(param_group, _TableGroup):
+        if not isinstance(param_group, TableGroup):
             raise ValueError("this optimizer updates only its tables: give others their own")
         self.param_groups.append(param_group)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Takes the rates, and what schedulers keep beside them. The rest is the module's."""
+        """Takes the settings, and what schedulers keep beside them. The rest is the module's."""
         saved = {group["name"]: group for group in state_dict["param_groups"]}
         if saved.keys() != self._engine.configs.keys():
             raise ValueError(f"state_dict is for tables {[*saved]}, not {[*self._engine.configs]}")
-        for group in self.param_groups:
-            group.update(saved[group["name"]], params=group["params"])
+        for table, name in enumerate(self._engine.configs):
+            self._engine.rules.restore_group(table, saved[name])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return EmbeddingOptimizer, (self._engine,), self.state_dict()
+    # It is pickled without its tables, and the module that has those joins it to them again.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.state_dict()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.load_state_dict(state)
+        self._unjoined = state
+        if "_engine" in vars(self):
+            self._join(self._engine)
+
+    def _join(self, engine: Engine) -> None:
+        EmbeddingOptimizer.__init__(self, engine)
+        self.load_state_dict(vars(self).pop("_unjoined"))
+
+    def __getattr__(self, name: str) -> Any:
+        alone = ", because it was pickled or copied without its module"
+        why = alone if "_unjoined" in vars(self) else ""
+        raise AttributeError(f"this EmbeddingOptimizer has no {name!r}{why}")

@@ -14,10 +14,10 @@ from torch import Tensor
 from emberkv import _core
 from emberkv._arrays import lend
 from emberkv._checks import check_dtype, check_flat, check_shape, name_of
-from emberkv._hash_table import rows_in_page
+from emberkv._hash_table import HashTable, rows_in_page
+from emberkv._optimizers import OPTIMIZERS, Optimizer, state_dim
 
 if TYPE_CHECKING:
-    from emberkv.torch._config import TableConfig
     from emberkv.torch._engine import Engine
 
 FORMAT = 1
@@ -35,8 +35,9 @@ def entry_names(engine: Engine) -> list[str]:
 
 def save(engine: Engine) -> dict[str, Tensor]:
     state = {"format": _unsigned(FORMAT), "seed": _unsigned(engine.shared.seed)}
-    for number, (name, config) in enumerate(engine.configs.items()):
-        entries = _save_rows(engine, number) | _save_progress(engine, number) | _labels(config)
+    for number, name in enumerate(engine.configs):
+        entries = _save_rows(engine, number) | _save_progress(engine, number)
+        entries |= _labels(engine, number, engine.rules.optimizers[number])
         state |= {f"tables.{name}.{entry}": tensor for entry, tensor in entries.items()}
     return state
 
@@ -52,9 +53,9 @@ def check(engine: Engine, state: Mapping[str, Tensor]) -> None:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
     _check_entry("seed", state["seed"], torch.int64, ())
-    for number, (name, config) in enumerate(engine.configs.items()):
+    for number, name in enumerate(engine.configs):
         try:
-            _check_table(engine, number, config, _entries_of(state, name))
+            _check_table(engine, number, _entries_of(state, name))
         except (TypeError, ValueError) as error:
             raise ValueError(f"tables.{name}.{error}") from None
 
@@ -63,9 +64,10 @@ def restore(engine: Engine, state: Mapping[str, Tensor]) -> None:
     for table, name in zip(engine.tables, engine.configs, strict=True):  # Before any changes.
         table.reserve(min(_value(state[f"tables.{name}.capacity"]), table.max_capacity))
     engine.set_seed(_value(state["seed"]))
-    engine.drop_gradients()
+    engine.pending.drop()
     for number, name in enumerate(engine.configs):
         entries = _entries_of(state, name)
+        engine.rules.expect_state_of(number, _optimizer_for(engine, number, entries))
         _restore_rows(engine, number, entries)
         _restore_progress(engine, number, entries)
 
@@ -77,7 +79,9 @@ def _save_rows(engine: Engine, number: int) -> dict[str, Tensor]:
     table = engine.tables[number]
     saved = {
         name: torch.empty(shape, dtype=dtype, device="cpu")
-        for name, (dtype, shape) in _row_layout(engine, number, len(table)).items()
+        for name, (dtype, shape) in _row_layout(
+            table, len(table), engine.core.state_dim(number)
+        ).items()
     }
     first = 0
     for keys, rows, scores in table.export_pages():
@@ -106,14 +110,13 @@ def _restore_rows(engine: Engine, number: int, entries: Mapping[str, Tensor]) ->
 
 
 def _row_layout(
-    engine: Engine, number: int, size: int
+    table: HashTable, size: int, floats_of_state: int
 ) -> dict[str, tuple[torch.dtype, tuple[int, ...]]]:
-    table = engine.tables[number]
     return {
         "keys": (torch.int64, (size,)),
         "rows": (table.dtype, (size, table.dim)),
         "scores": (torch.int64, (size,)),
-        "optimizer_state": (torch.float32, (size, engine.core.state_dim(number))),
+        "optimizer_state": (torch.float32, (size, floats_of_state)),
     }
 
 
@@ -124,7 +127,7 @@ def _save_progress(engine: Engine, number: int) -> dict[str, Tensor]:
     progress = engine.core.progress(number, engine.stream())
     return {name: _unsigned(getattr(progress, name)) for name in _COUNTS} | {
         "admission_counts": torch.tensor(progress.admission_counts.view("int16"), device="cpu"),
-        "lr": torch.tensor(engine.rates[number], dtype=torch.float64, device="cpu"),
+        "lr": torch.tensor(engine.rules.rates()[number], dtype=torch.float64, device="cpu"),
     }
 
 
@@ -134,12 +137,19 @@ def _restore_progress(engine: Engine, number: int, entries: Mapping[str, Tensor]
         setattr(progress, name, _value(entries[name]))
     progress.admission_counts = entries["admission_counts"].numpy(force=True).view("uint16")
     engine.core.restore_progress(number, progress, engine.stream())
-    engine.set_lr(number, float(entries["lr"]))
+    engine.rules.restore_rate(number, float(entries["lr"]))
 
 
-def _labels(config: TableConfig) -> dict[str, Tensor]:
+def _optimizer_for(engine: Engine, number: int, entries: Mapping[str, Tensor]) -> Optimizer:
+    """A table that follows the user's optimizer takes the state of any kind."""
+    own = engine.rules.optimizers[number]
+    kind = OPTIMIZERS.get(bytes(entries["optimizer"].tolist()).decode().lower(), type(own))
+    return kind() if engine.rules.follows[number] and kind is not type(own) else own
+
+
+def _labels(engine: Engine, number: int, optimizer: Optimizer) -> dict[str, Tensor]:
     """What the optimizer state and the scores mean, spelled in bytes."""
-    labels = {"optimizer": type(config.optimizer).__name__, "policy": config.policy}
+    labels = {"optimizer": type(optimizer).__name__, "policy": engine.tables[number].policy}
     return {
         name: torch.tensor([*text.encode()], dtype=torch.uint8, device="cpu")
         for name, text in labels.items()
@@ -149,10 +159,9 @@ def _labels(config: TableConfig) -> dict[str, Tensor]:
 # Checks.
 
 
-def _check_table(
-    engine: Engine, number: int, config: TableConfig, entries: Mapping[str, Tensor]
-) -> None:
-    for name, label in _labels(config).items():
+def _check_table(engine: Engine, number: int, entries: Mapping[str, Tensor]) -> None:
+    table, optimizer = engine.tables[number], _optimizer_for(engine, number, entries)
+    for name, label in _labels(engine, number, optimizer).items():
         saved, own = bytes(entries[name].tolist()).decode(), bytes(label.tolist()).decode()
         if saved != own:
             raise ValueError(f"{name} is {saved}, but this table's is {own}")
@@ -160,13 +169,13 @@ def _check_table(
     keys = entries["keys"]
     check_flat("keys", keys)
     counters = engine.core.progress(number, engine.stream()).admission_counts.size
-    layout = _row_layout(engine, number, len(keys))
+    layout = _row_layout(table, len(keys), state_dim(optimizer, table.dim))
     layout |= dict.fromkeys((*_COUNTS, "capacity"), (torch.int64, ()))
     layout |= {"admission_counts": (torch.int16, (counters,)), "lr": (torch.float64, ())}
     for name, (dtype, shape) in layout.items():
         _check_entry(name, entries[name], dtype, shape)
 
-    room = engine.tables[number].max_capacity
+    room = table.max_capacity
     if len(keys) > room:
         raise ValueError(f"keys has {len(keys)} ids, but this table holds at most {room}")
     if len(keys.unique()) != len(keys):

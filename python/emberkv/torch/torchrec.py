@@ -8,7 +8,9 @@ from torchrec import EmbeddingBagConfig, JaggedTensor, KeyedJaggedTensor, KeyedT
 from torchrec.distributed.types import LazyNoWait, NoWait, NullShardedModuleContext, ShardedModule
 from torchrec.optim.fused import FusedOptimizer, FusedOptimizerModule
 
-from emberkv.torch._modules import Bags
+from emberkv.torch._call import KEEP
+from emberkv.torch._collections import Bags, EmbeddingBagCollection
+from emberkv.torch._flat import FlatBatch
 from emberkv.torch._optimizer import EmbeddingOptimizer
 from emberkv.torch._sharded.modules import ShardedEmbeddingBagCollection
 
@@ -19,16 +21,20 @@ class KeyedBags(ShardedModule, FusedOptimizerModule):  # type: ignore[misc]
     """Takes the place of TorchRec's EmbeddingBagCollection, also in DistributedModelParallel.
 
     Args:
-        collection: Holds the tables, and saves and loads them.
+        collection: Holds the tables, and saves and loads them. A local one needs no process group.
         is_weighted: Whether the weights of a KeyedJaggedTensor count, as in TorchRec.
     """
 
     def __init__(
-        self, collection: ShardedEmbeddingBagCollection, is_weighted: bool = False
+        self,
+        collection: EmbeddingBagCollection | ShardedEmbeddingBagCollection,
+        is_weighted: bool = False,
     ) -> None:
-        if not isinstance(collection, ShardedEmbeddingBagCollection):
+        if not isinstance(collection, EmbeddingBagCollection | ShardedEmbeddingBagCollection):
             kind = type(collection).__name__
-            raise TypeError(f"collection must be a ShardedEmbeddingBagCollection, not {kind}")
+            raise TypeError(
+                f"collection must be an EmbeddingBagCollection, sharded or not, not {kind}"
+            )
         super().__init__()
         self.collection = collection
         self._is_weighted = is_weighted
@@ -36,6 +42,7 @@ class KeyedBags(ShardedModule, FusedOptimizerModule):  # type: ignore[misc]
         layout = collection._layout()
         self._offsets = slice(None if layout["include_last_offset"] else -1)
         self._configs = []
+        ranks = collection._engine.ranks
         for name, table in collection._engine.configs.items():
             for pooling in (PoolingType.SUM, PoolingType.MEAN):
                 features = [
@@ -46,7 +53,7 @@ class KeyedBags(ShardedModule, FusedOptimizerModule):  # type: ignore[misc]
                 if features:
                     self._configs.append(
                         EmbeddingBagConfig(
-                            num_embeddings=table.capacity * collection._ranks.count,
+                            num_embeddings=table.capacity * (1 if ranks is None else ranks.count),
                             embedding_dim=table.dim,
                             name=name,
                             feature_names=features,
@@ -54,19 +61,34 @@ class KeyedBags(ShardedModule, FusedOptimizerModule):  # type: ignore[misc]
                         )
                     )
         self._keys = [feature for config in self._configs for feature in config.feature_names]
+        self._dims = [
+            config.embedding_dim for config in self._configs for _ in config.feature_names
+        ]
 
     def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
         """The result has the features table by table. Other keys in `features` are ignored."""
         if features.variable_stride_per_key():
             raise ValueError("features must have the same batch size for every key")
+        if missing := {*self._keys} - {*features.keys()}:
+            raise ValueError(f"features lacks {sorted(missing)}: its keys are {features.keys()}")
+        local = isinstance(self.collection, EmbeddingBagCollection)
+        joined = self._pool_flat(features) if local else self._pool_each(features)
+        return KeyedTensor(self._keys, self._dims, joined)
+
+    def _pool_flat(self, features: KeyedJaggedTensor) -> torch.Tensor:
+        weights = features.weights() if self._is_weighted else None
+        batch = FlatBatch(features.values(), features.offsets(), weights, None, features.keys())
+        collection, purpose = self.collection, self.collection._purpose()
+        call = collection._read_flat(batch, purpose >= KEEP, tuple(self._keys))
+        return collection._embed(call, purpose)[0]
+
+    def _pool_each(self, features: KeyedJaggedTensor) -> torch.Tensor:
         if features.stride() > 0:
             given = features.to_dict()
         else:  # to_dict() fails without samples.
             nothing = features.values()
             empty = JaggedTensor(nothing, nothing.float(), offsets=nothing.new_zeros(1))
             given = dict.fromkeys(features.keys(), empty)
-        if missing := [key for key in self._keys if key not in given]:
-            raise ValueError(f"features lacks {missing}: its keys are {[*given]}")
         inputs = {
             key: Bags(
                 given[key].values(),
@@ -75,9 +97,7 @@ class KeyedBags(ShardedModule, FusedOptimizerModule):  # type: ignore[misc]
             )
             for key in self._keys
         }
-        outputs = [*self.collection(inputs).values()]
-        dims = [output.shape[1] for output in outputs]
-        return KeyedTensor(self._keys, dims, torch.cat(outputs, dim=1))
+        return torch.cat([*self.collection(inputs).values()], dim=1)
 
     def embedding_bag_configs(self) -> list[EmbeddingBagConfig]:
         return self._configs
@@ -112,8 +132,8 @@ class _Fused(FusedOptimizer):  # type: ignore[misc]
     """Shares the collection's param groups, so that new rates reach the tables."""
 
     def __init__(self, optimizer: EmbeddingOptimizer) -> None:
-        [scale] = optimizer.param_groups[0]["params"]
-        super().__init__({"scale": scale}, {}, optimizer.param_groups)
+        [anchor] = optimizer.param_groups[0]["params"]
+        super().__init__({"anchor": anchor}, {}, optimizer.param_groups)
         self._optimizer = optimizer
 
     def step(self, closure: Any = None) -> None:

@@ -13,8 +13,8 @@ from emberkv._checkpoint import Share
 from emberkv._checks import check_integer
 from emberkv._core import CheckpointError
 from emberkv._device import resolve_device
+from emberkv.torch._collections import check_tables
 from emberkv.torch._config import TableConfig
-from emberkv.torch._modules import check_tables
 
 Result = TypeVar("Result")
 
@@ -52,6 +52,14 @@ class Ranks:
         arrived = tensor.new_empty(sum(coming))
         work = dist.all_to_all_single(arrived, tensor, coming, sending, self.group, not wait)
         return arrived, work
+
+    def total_norm(self, norm: Tensor) -> Tensor:
+        """Of all ranks' parts, given this one's."""
+        if self.count == 1:
+            return norm
+        squares = norm.square()
+        dist.all_reduce(squares, group=self.group)
+        return squares.sqrt()
 
     def each(self, device: str | torch.device, work: Callable[[], Result]) -> list[Result]:
         """Returns the result of every rank's work. If any raises, all do."""

@@ -8,7 +8,8 @@ import torch
 
 from emberkv import _core
 from emberkv._checkpoint import BackgroundSave, OnProgress, Path, _checkpoint_call, _let_signals_in
-from emberkv.torch._modules import Collection
+from emberkv.torch._collections import Collection
+from emberkv.torch._config import TableConfig
 from emberkv.torch._sharded.ranks import Ranks
 
 Module = TypeVar("Module", bound="SavedByRanks")
@@ -16,6 +17,10 @@ Module = TypeVar("Module", bound="SavedByRanks")
 # The library cuts the parts of several ranks into slices of about these sizes by itself.
 _MOST_SLICES = 64
 _SMALLEST_SLICE_BYTES = 256 << 10
+
+
+class Shares(dict[str, TableConfig]):
+    """Tables whose sizes are one rank's already."""
 
 
 class SavedByRanks(Collection):
@@ -44,13 +49,15 @@ class SavedByRanks(Collection):
             if options.get(name) is not None:
                 options[name] = ranks.part_of(name, options[name])
         if "tables" in options:
-            options["tables"] = ranks.part_of_tables(options["tables"])
+            options["tables"] = Shares(ranks.part_of_tables(options["tables"]))
         _check_same_checkpoint(ranks, device, path)
         load, made = super().load, []
-        ranks.each(
-            device, lambda: made.append(load(path, share=ranks.share, _loading=True, **options))
-        )
+        ranks.each(device, lambda: made.append(load(path, share=ranks.share, **options)))
         return made[0]
+
+    @classmethod
+    def _arguments(cls, tables: dict[str, dict[str, Any]]) -> dict[str, Any]:
+        return {"tables": Shares(super()._arguments(tables)["tables"])}
 
     def load_from(self, path: Path, **options: Any) -> None:
         """If one rank's files are damaged, all raise, but the others have loaded their shares."""
@@ -61,6 +68,7 @@ class SavedByRanks(Collection):
     def _save(self, path: Path, kind: _core.Kind, progress: OnProgress | None) -> None:
         """The steps of src/checkpoint/parallel.h, led by rank 0."""
         ranks, device = self._ranks, self._engine.device
+        ranks.each(device, self._engine.check_before_saving)
         subject, path, _, options = self._saving(path, kind)
         with (
             _checkpoint_call(),

@@ -4,29 +4,22 @@ All ranks must issue their collectives in the same order. So when one is issued 
 order of the calls, but never on the batch, or on what has finished.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack
 
 from emberkv import _core
 from emberkv._device import gpu_of
-from emberkv.torch._call import Feature, empty_tape, tape_for
-from emberkv.torch._eager import look_up
-from emberkv.torch._engine import Engine, lend_gradients
+from emberkv.torch._autograd import Gradients, learns_weights
+from emberkv.torch._call import LOOK_UP, READ, Call, lend, tape_for, with_dense_rows
+from emberkv.torch._engine import Engine
+from emberkv.torch._pending import Batch
 from emberkv.torch._sharded.ranks import Ranks
 
 _HEADER = _core.Router.HEADER
-
-
-class Fetched(NamedTuple):
-    outputs: list[Tensor]
-    tape: Tensor | None
-    unpooled: Callable[[int], Tensor]  # The row of each id of a feature, by the feature's number.
 
 
 class Network:
@@ -39,6 +32,7 @@ class Network:
                 config.dim,
                 config.policy == "custom",
                 "lfu" in config.policy or config.admit_after > 1,
+                config.padding_idx,
             )
             for config in configs
         ]
@@ -52,22 +46,22 @@ class Network:
 class Trip:
     """Starts by telling each owner how many ids to expect."""
 
-    def __init__(self, network: Network, features: list[Feature], training: bool) -> None:
+    def __init__(self, network: Network, call: Call, purpose: int) -> None:
         engine, ranks = network.engine, network.ranks
         self._network = network
-        self._features = features
+        self.call = call
         self._gpu = -1 if engine.device == "cpu" else gpu_of(engine.device)
-        self._route = network.router.route([feature.native() for feature in features], self._gpu)
+        self._route = network.router.route(engine.input_for(call), self._gpu)
         self._in_flight: list[Any] | None = None
 
-        new = features[0].ids.new_empty
-        size = sum([feature.ids.shape[0] for feature in features])
+        new = call.features[0].ids.new_empty
+        size = call.size()
         self._memory = new(self._route.bytes(), dtype=torch.uint8)
         self._outbox = [new(size), new(size)] if network.sends_scores else [new(size)]
         counts = new((2, ranks.count, _HEADER + len(network.dims)))
         sending, coming = counts.unbind()
-        outbox = to_dlpack(sending), *_ids_and_scores(self._outbox), training
-        self._route.plan(to_dlpack(self._memory), *outbox, engine.stream())
+        outbox = lend(sending), *_ids_and_scores(self._outbox), purpose
+        self._route.plan(lend(self._memory), *outbox, engine.stream())
         dist.all_to_all_single(coming, sending, group=ranks.group)
 
         self._counts = counts.to("cpu", non_blocking=True)
@@ -98,44 +92,42 @@ class Trip:
         self.send_ids()
         if self._network.engine.has_tiers():
             self._wait_for_ids()
-            self._network.engine.prefetch_native(self._requests.features, self._inbox)
+            self._network.engine.prefetch_input(self._requests, self._inbox)
 
-    def fetch(self, training: bool) -> Fetched:
-        engine = self._network.engine
+    def lookup(self, purpose: int) -> "RoutedLookup":
+        return RoutedLookup(self, purpose)
+
+    def fetch(self, purpose: int) -> tuple[list[Tensor], Tensor, Tensor | None]:
+        """Returns the outputs, the rows that they were made of, and the owner's tape."""
+        network, engine = self._network, self._network.engine
         self.send_ids()
         self._wait_for_ids()
         self._check_headers()
 
         owed = self._memory.new_empty(sum(self._floats_owed), dtype=torch.float32)
-        tape = tape_for(self._inbox[0].shape[0], owed) if training else None
-        if tape is None:
-            self._requests.lookup(engine.core, to_dlpack(owed), engine.stream())
-        else:
-            self._requests.forward(engine.core, to_dlpack(owed), to_dlpack(tape), engine.stream())
-        rows, _ = self._network.ranks.swap(owed, self._floats_owed, self._floats_asked)
-        outputs = [feature.empty_output() for feature in self._features]
-        self._route.spread(to_dlpack(rows), [*map(to_dlpack, outputs)], True, engine.stream())
+        of_owner = purpose if purpose != READ else LOOK_UP  # Weights are the asker's business.
+        tape = tape_for(of_owner, len(self._inbox[0]), owed, False, network.sends_scores)
+        engine.forward(self._requests, [owed[None]], tape, of_owner)
+        rows, _ = network.ranks.swap(owed, self._floats_owed, self._floats_asked)
+        outputs = self.call.empty_outputs(engine.shared.output_dtype)
+        self._route.spread(lend(rows), [*map(lend, outputs)], engine.stream())
+        return outputs, rows, tape
 
-        def unpooled(number: int) -> Tensor:
-            output = self._features[number].unpooled().empty_output()
-            lent = [to_dlpack(output) if i == number else None for i in range(len(outputs))]
-            self._route.spread(to_dlpack(rows), lent, False, engine.stream())
-            return output
+    def weigh(self, gradients: list[Tensor]) -> Tensor:
+        """The rows that fetch() returned must still exist."""
+        of_ids = self._memory.new_empty(self.call.size(), dtype=torch.float32)
+        stream = self._network.engine.stream()
+        self._route.weight_gradients([*map(lend, gradients)], lend(of_ids), stream)
+        return of_ids
 
-        return Fetched(outputs, tape, unpooled)
-
-    def send_back(self, gradients: Sequence[Tensor], tape: Tensor) -> None:
+    def send_back(self, gradients: list[Tensor], tape: Tensor, purpose: int) -> Tensor:
+        """Returns the gradient of the module's parameter."""
         engine, ranks = self._network.engine, self._network.ranks
         sums = self._memory.new_empty(sum(self._floats_asked), dtype=torch.float32)
-        lent = lend_gradients(gradients)
-        self._route.collect(lent, 1 / ranks.count, to_dlpack(sums), engine.stream())
+        self._route.collect([*map(lend, gradients)], 1 / ranks.count, lend(sums), engine.stream())
         arrived, _ = ranks.swap(sums, self._floats_asked, self._floats_owed)
-        if engine.shared.accumulate:
-            # An overflow reaches only some owners, and all of them must skip the step.
-            overflow = (sums.sum() * 0).reshape(1)
-            dist.all_reduce(overflow, group=ranks.group)
-            engine.begin_accumulating([overflow])
-        self._requests.backward(engine.core, to_dlpack(arrived), to_dlpack(tape), engine.stream())
+        size = len(self._inbox[0])
+        return engine.backward(Batch(self._requests, [arrived[None]], tape, size, purpose, True))
 
     def _wait_for_ids(self) -> None:
         while self._in_flight:
@@ -143,42 +135,47 @@ class Trip:
 
     def _check_headers(self) -> None:
         """Every rank has the same headers, so they all raise."""
-        for rank, (fault, training) in enumerate(self._headers):
+        for rank, (fault, purpose) in enumerate(self._headers):
             if fault:
                 raise ValueError(
                     f"on rank {rank}, the offsets of features[{fault - 1}] must rise from 0 to at "
                     "most the number of ids, and an included end must equal it"
                 )
-            if training != self._headers[0][1]:
+            if purpose != self._headers[0][1]:
                 raise RuntimeError(
                     f"of ranks 0 and {rank}, only one is training: they must agree on train(), "
                     "no_grad() and requires_grad"
                 )
 
 
-class Stay:
-    """Takes the place of a Trip in a group of one rank, which owns every id."""
+class RoutedLookup:
+    """A Lookup through a Trip.
 
-    def __init__(self, engine: Engine, features: list[Feature]) -> None:
-        self._engine = engine
-        self._features = features
-        self._native = [feature.native() for feature in features]
+    An output that the loss ignores gets zeros, because another rank's loss may use its own.
+    """
 
-    def look_ahead(self) -> None:
-        self._engine.prefetch(self._features)
+    def __init__(self, trip: Trip, purpose: int) -> None:
+        self._trip = trip
+        self._purpose = purpose
 
-    def fetch(self, training: bool) -> Fetched:
-        outputs = [feature.empty_output() for feature in self._features]
-        tape = empty_tape(self._features) if training else None
-        self._engine.forward(self._native, outputs, tape)
-        return Fetched(outputs, tape, self._unpooled)
+    def forward(self) -> tuple[list[Tensor], Tensor | None]:
+        outputs, rows, tape = self._trip.fetch(self._purpose)
+        self._dtype = outputs[0].dtype
+        self._rows = rows if learns_weights(self._trip.call) else None
+        return outputs, tape
 
-    def send_back(self, gradients: Sequence[Tensor], tape: Tensor) -> None:
-        self._engine.backward(self._native, gradients, tape)
-
-    def _unpooled(self, number: int) -> Tensor:
-        return look_up(self._engine, [self._features[number].unpooled()])[0]
+    def backward(
+        self, gradients: Gradients, tape: Tensor, weighs: bool
+    ) -> tuple[Tensor | None, Tensor | None]:
+        dense = [
+            feature.empty_output(self._dtype).zero_() if each is None else with_dense_rows(each)
+            for feature, each in zip(self._trip.call.features, gradients, strict=True)
+        ]
+        of_ids = self._trip.weigh(dense) if weighs else None
+        if self._purpose == READ:
+            return None, of_ids
+        return self._trip.send_back(dense, tape, self._purpose), of_ids
 
 
 def _ids_and_scores(columns: list[Tensor]) -> tuple[Any, Any]:
-    return to_dlpack(columns[0]), to_dlpack(columns[1]) if len(columns) > 1 else None
+    return lend(columns[0]), lend(columns[1]) if len(columns) > 1 else None

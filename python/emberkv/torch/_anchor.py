@@ -1,0 +1,118 @@
+"""A module's one parameter, which stands for its rows.
+
+It makes autograd reach the module, and shows which optimizer holds it. Its value means nothing, so
+code that computes with it or writes to it has missed the rows, and must not go unnoticed.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from emberkv._device import capturing
+
+# Not 0, or a penalty would give it no gradient. It changes at the first step, so that averaging a
+# trained module into any other changes that one's.
+_FRESH, _TRAINED = 2.0**-20, 2.0**-19
+
+_WRITTEN = (
+    "something has written to the parameter of an EmberKV module, as weight averaging, nn.init or a "
+    "hand-written update does, but the rows are not in it. Choose first values with initializer= or "
+    "from_pretrained(), train with a torch.optim optimizer, and copy rows with load_state_dict()"
+)
+_USED = (
+    "the loss uses the parameter of an EmberKV module, as a penalty over parameters() does, but the "
+    "rows are not in it. Leave that parameter out, and give the optimizer a weight_decay or put the "
+    "penalty on the module's outputs"
+)
+_HOOKED = (
+    "a hook changes the gradient of an EmberKV module's parameter, but the rows' gradient does not "
+    "pass through it. Hook the module's output, or scale or clip .grad after the backward"
+)
+
+
+class _Watch:
+    """Raises once a tensor is seen to have another value than it should.
+
+    The host must not wait for a GPU, so there it looks now and then, and learns of it a little late.
+    """
+
+    def __init__(self, message: str) -> None:
+        self._message = message
+        self._calls = 0
+        self._copy: tuple[Tensor, float, Any] | None = None
+
+    def expect(self, tensor: Tensor, value: float, wait: bool = False) -> None:
+        if not tensor.is_cuda:
+            return self._compare(tensor, value)
+        self._calls += 1
+        due = wait or self._calls <= 4 or self._calls % 64 == 0
+        if (not due and self._copy is None) or capturing(str(tensor.device)):
+            return
+        if self._copy is not None and self._copy[2].query():
+            (copy, expected, _), self._copy = self._copy, None
+            self._compare(copy, expected)
+        if wait:
+            self._compare(tensor, value)
+        elif due and self._copy is None:
+            copy = tensor.detach().to("cpu", non_blocking=True)
+            self._copy = copy, value, torch.cuda.current_stream(tensor.device).record_event()
+
+    def _compare(self, tensor: Tensor, value: float) -> None:
+        if tensor.item() != value:
+            raise RuntimeError(self._message)
+
+
+class Anchor:
+    def __init__(self, device: str, parameter: nn.Parameter | None = None) -> None:
+        self.parameter = nn.Parameter() if parameter is None else parameter
+        self._value = _FRESH
+        self.move(device)
+
+    def move(self, device: str) -> None:
+        """Keeps the Parameter, which optimizers hold."""
+        with torch.inference_mode(False):
+            self.parameter.grad = None
+            self.parameter.data = torch.empty(1, dtype=torch.float32, device=device)
+            self._zero = torch.zeros(1, dtype=torch.float32, device=device)
+        self.reset()
+
+    def reset(self) -> None:
+        self.parameter.data.fill_(self._value)
+        self._version = self.parameter._version
+        self._writes, self._uses = _Watch(_WRITTEN), _Watch(_USED)
+
+    def note_step(self) -> None:
+        if self._value != _TRAINED and not capturing(str(self.parameter.device)):
+            self.parameter.data.add_(_TRAINED - _FRESH)
+            self._value = _TRAINED
+
+    def gradient(self) -> Tensor:
+        """What a lookup's backward gives it: a zero, which takes no launch."""
+        hooks = self.parameter._backward_hooks
+        for key, hook in (hooks or {}).items():
+            if not hasattr(hook, "only_looks"):
+                hooks[key] = _only_looking(hook)  # type: ignore[index]
+        return self._zero.detach()
+
+    def check_unwritten(self) -> None:
+        version = self.parameter._version  # Writes through .data do not show in it.
+        self._writes.expect(self.parameter, self._value, wait=version != self._version)
+        self._version = version
+
+    def check_unused(self, gradient: Tensor) -> None:
+        self._uses.expect(gradient, 0)
+
+
+def _only_looking(hook: Callable[[Tensor], Any]) -> Callable[[Tensor], None]:
+    @wraps(hook)
+    def look(gradient: Tensor) -> None:
+        copy = gradient.clone()
+        result = hook(copy)
+        if (result is not None and result is not copy) or copy._version > 0:
+            raise RuntimeError(_HOOKED)
+
+    look.only_looks = True  # type: ignore[attr-defined]
+    return look

@@ -1,0 +1,101 @@
+"""Joins the tables to autograd. Eager, compiled and sharded calls differ only in their Lookup."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from emberkv.torch._call import LOOK_UP, READ, Call, lend, with_dense_rows
+from emberkv.torch._pending import Batch
+
+if TYPE_CHECKING:
+    from emberkv.torch._engine import Engine
+
+Gradients = Sequence[Tensor | None]
+
+
+class Lookup(Protocol):
+    """One call's way to its rows and back."""
+
+    def forward(self) -> tuple[list[Tensor], Tensor | None]:
+        """Returns the outputs and the tape."""
+
+    def backward(
+        self, gradients: Gradients, tape: Tensor, weighs: bool
+    ) -> tuple[Tensor | None, Tensor | None]:
+        """Returns the anchor's gradient and, if it `weighs`, one for each id's weight."""
+
+
+def run(lookup: Lookup, call: Call, purpose: int, anchor: Tensor) -> list[Tensor]:
+    if purpose == LOOK_UP:
+        return lookup.forward()[0]
+    weights = [each.weights for each in call.features] if learns_weights(call) else []
+    return list(_Embed.apply(lookup, call, anchor if purpose != READ else None, *weights))
+
+
+def learns_weights(call: Call) -> bool:
+    return any([each.weights is not None and each.weights.requires_grad for each in call.features])
+
+
+class _Embed(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, lookup: Lookup, call: Call, anchor: Tensor | None, *weights: Tensor | None
+    ) -> tuple[Tensor, ...]:
+        outputs, tape = lookup.forward()
+        ctx.lookup = lookup
+        ctx.sizes = [feature.ids.shape[0] for feature in call.features] if weights else []
+        ctx.save_for_backward(tape)
+        ctx.set_materialize_grads(False)  # Zeros would still move rows, by momentum or decay.
+        return tuple(outputs)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        [tape], wanted = ctx.saved_tensors, ctx.needs_input_grad
+        of_anchor, of_ids = ctx.lookup.backward(gradients, tape, bool(ctx.sizes))
+        of_weights = of_ids.split(ctx.sizes) if of_ids is not None else [None] * len(ctx.sizes)
+        found = (None, None, of_anchor, *of_weights)
+        return tuple([each if wants else None for each, wants in zip(found, wanted, strict=True)])
+
+
+class LocalLookup:
+    """Straight to this process's tables. An output may outlive them."""
+
+    def __init__(self, engine: Engine, call: Call, purpose: int) -> None:
+        self._engine = weakref.ref(engine)
+        self._call = call
+        self._purpose = purpose
+        self._input = engine.input_for(call)
+
+    def forward(self) -> tuple[list[Tensor], Tensor | None]:
+        engine = self._engine()
+        assert engine is not None
+        outputs = self._call.empty_outputs(engine.shared.output_dtype)
+        tape = self._call.empty_tape(self._purpose)
+        engine.forward(self._input, outputs, tape, self._purpose)
+        return outputs, tape
+
+    def backward(
+        self, gradients: Gradients, tape: Tensor, weighs: bool, reused: bool = False
+    ) -> tuple[Tensor | None, Tensor | None]:
+        """`reused` says that the caller will overwrite the gradients and the tape."""
+        engine = self._engine()
+        if engine is None or all([each is None for each in gradients]):
+            return None, None
+        dense = [None if each is None else with_dense_rows(each.detach()) for each in gradients]
+        size = self._call.size()
+        of_ids = None
+        if weighs:
+            of_ids = tape.new_empty(size, dtype=torch.float32)
+            lent = [*map(lend, dense)], lend(tape), lend(of_ids)
+            engine.core.weight_gradients(self._input, *lent, engine.stream())
+        if self._purpose == READ:
+            return None, of_ids
+        batch = Batch(self._input, dense, tape, size, self._purpose)
+        return engine.backward(batch.copied(with_tape=True) if reused else batch), of_ids

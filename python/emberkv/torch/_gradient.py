@@ -1,0 +1,278 @@
+"""What a module's parameter has for its `.grad`: a tensor that stands for the rows' gradient.
+
+It sees what is done to it. Scaling it is only noted, for the step to apply, and its norm is computed
+only when someone asks. Whatever else reads it gets the sums of the ids that have any, since all
+other rows' gradients are zero. What cannot be done exactly raises.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.utils._foreach_utils import _foreach_supported_types
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from emberkv import _core
+from emberkv.torch._call import lend
+
+if TYPE_CHECKING:
+    from emberkv.torch._pending import Accumulation
+
+aten = torch.ops.aten
+
+
+@dataclass
+class Scale:
+    """What has been done to a gradient. Its aliases share one."""
+
+    factor: float = 1.0
+    times: Tensor | None = None
+    zeroed: bool = False
+    overflows: tuple[Tensor, ...] = ()  # A flag from each time that a GradScaler has unscaled it.
+    norm: Tensor | None = None  # If it is known.
+
+    def is_one(self) -> bool:
+        return self.factor == 1 and self.times is None
+
+    def applied_to(self, values: Tensor) -> Tensor:
+        return values * (self.factor if self.times is None else self.factor * self.times)
+
+    def native(self, over: Tensor | None = None, overflow: Tensor | None = None) -> _core.Scaling:
+        return _core.Scaling(self.factor, lend(self.times), lend(over), lend(overflow))
+
+
+class RowGradient(Tensor):
+    accumulation: Accumulation
+    scale: Scale
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __new__(cls, accumulation: Accumulation, scale: Scale, device: torch.device) -> RowGradient:
+        gradient: RowGradient = Tensor._make_wrapper_subclass(
+            cls, (1,), dtype=torch.float32, device=device
+        )
+        gradient.accumulation, gradient.scale = accumulation, scale
+        return gradient
+
+    @classmethod
+    @torch.compiler.disable
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        handler = None if "out" in kwargs else _HANDLERS.get(op.overloadpacket)
+        if torch._C._current_graph_task_id() != -1:
+            handler = _HANDLERS_IN_BACKWARD.get(op, handler)
+        result = NotImplemented if handler is None else handler(op, *args, **kwargs)
+        return _read(op, args, kwargs) if result is NotImplemented else result
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return "RowGradient(see the module's gradient() for its ids and sums)"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        raise _refusal("copying or pickling")
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.clone()
+
+    def tolist(self) -> Any:
+        return self.read_values().tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return self.read_values().numpy(force=force)
+
+    def is_empty(self) -> bool:
+        return self.scale.zeroed or self.accumulation.is_empty()
+
+    def with_scale(self, scale: Scale) -> RowGradient:
+        return RowGradient(self.accumulation, scale, self.device)
+
+    def multiply_by(self, other: Any, divides: bool = False) -> None:
+        scale = self.scale
+        scale.norm = None
+        if isinstance(other, RowGradient) or (isinstance(other, Tensor) and other.numel() != 1):
+            raise _refusal("multiplying by a tensor")
+        if not isinstance(other, Tensor) or (other.is_cpu and not self.is_cpu):
+            number = float(other)
+            scale.factor *= (1 / number if number else math.inf) if divides else number
+            return
+        times = other.detach().to(self.device, torch.float32).reshape(())
+        if divides:
+            scale.times = times.reciprocal() if scale.times is None else scale.times / times
+        else:
+            scale.times = times.clone() if scale.times is None else scale.times * times
+
+    def take_norm(self) -> Tensor:
+        """The caller may write to it."""
+        norm, self.scale.norm = self.scale.norm, None
+        if self.is_empty():
+            return torch.zeros((), dtype=torch.float32, device=self.device)
+        return self.accumulation.norm(self.scale) if norm is None else norm
+
+    def read_values(self) -> Tensor:
+        """The elements that are not zero, and perhaps some that are."""
+        zero = torch.zeros(1, dtype=torch.float32, device=self.device)
+        if self.is_empty():
+            return zero
+        sums = [each.flatten() for each in self.accumulation.whole_sums()]
+        return self.scale.applied_to(torch.cat(sums if any(map(len, sums)) else [zero]))
+
+
+# Or one of these in a list would cost all other gradients their fused kernels.
+_foreach_supported_types.append(RowGradient)
+
+
+def _refusal(what: Any) -> RuntimeError:
+    return RuntimeError(
+        f"{what} cannot be done to the gradient of an EmberKV module's rows. It can be read, scaled, "
+        "clipped and zeroed, and a torch.optim optimizer applies it. For anything else, leave the "
+        "module's parameter out and work on the gradient of its output"
+    )
+
+
+def _read(op: Any, args: Any, kwargs: Any) -> Any:
+    if op._schema.is_mutable:
+        raise _refusal(op.overloadpacket)
+    # Its elements have no fixed places, so they cannot be paired with another tensor's.
+    plain = [each for each in tree_leaves(args) if type(each) is not RowGradient]
+    if torch.Tag.pointwise in op.tags and any(getattr(each, "ndim", 0) > 0 for each in plain):
+        raise _refusal(f"{op.overloadpacket} with another tensor")
+    args, kwargs = tree_map_only(RowGradient, RowGradient.read_values, (args, kwargs))
+    return op(*args, **kwargs)
+
+
+# Each handler takes an operator and its arguments, and may return NotImplemented.
+
+
+def _alias(op: Any, gradient: RowGradient) -> Any:
+    return gradient.with_scale(gradient.scale)
+
+
+def _clone(op: Any, gradient: RowGradient, **unused: Any) -> Any:
+    return gradient.with_scale(replace(gradient.scale, norm=None))
+
+
+def _zero(op: Any, gradient: RowGradient, value: Any = 0) -> Any:
+    if isinstance(value, Tensor) or value != 0:
+        return NotImplemented
+    gradient.scale.zeroed = True
+    return gradient
+
+
+def _scale_in_place(op: Any, gradient: Any, other: Any, **rounding: Any) -> Any:
+    if not isinstance(gradient, RowGradient) or any(rounding.values()):
+        return NotImplemented
+    gradient.multiply_by(other, divides="div" in op.__name__)
+    return gradient
+
+
+def _scale(op: Any, gradient: Any, other: Any, **rounding: Any) -> Any:
+    if "mul" in op.__name__ and isinstance(other, RowGradient):
+        gradient, other = other, gradient
+    if not isinstance(gradient, RowGradient) or isinstance(other, RowGradient):
+        return NotImplemented
+    return _scale_in_place(op, _clone(op, gradient), other, **rounding)
+
+
+def _clamp(op: Any, gradient: Any, low: Any = None, high: Any = None) -> Any:
+    if "max" in op.__name__:
+        low, high = None, low
+    if not isinstance(gradient, RowGradient) or isinstance(low, Tensor) or isinstance(high, Tensor):
+        return NotImplemented
+    if (low or 0) > 0 or (high or 0) < 0:  # That would give every row a gradient.
+        return NotImplemented
+    if not gradient.is_empty():
+        for sums in gradient.accumulation.sums_to_change(gradient.scale):
+            sums.clamp_(low, high)
+    return gradient
+
+
+def _norm(op: Any, gradient: RowGradient, order: Any = 2, *rest: Any, **named: Any) -> Any:
+    if order not in (2, None) or any(rest) or named.get("dtype") not in (None, torch.float32):
+        return NotImplemented
+    return gradient.take_norm()
+
+
+def _split(tensors: Sequence[Tensor]) -> tuple[list[int], list[int]]:
+    ours = [i for i, each in enumerate(tensors) if isinstance(each, RowGradient)]
+    return ours, [i for i, each in enumerate(tensors) if not isinstance(each, RowGradient)]
+
+
+def _for_each(single: Any) -> Callable[..., Any]:
+    """Runs a foreach operator on the plain tensors, and `single` on each of ours."""
+
+    def handle(op: Any, tensors: Sequence[Tensor], *args: Any, **kwargs: Any) -> Any:
+        ours, plain = _split(tensors)
+
+        def pick(argument: Any, chosen: Any) -> Any:
+            if not isinstance(argument, list):
+                return argument
+            return argument[chosen] if isinstance(chosen, int) else [argument[i] for i in chosen]
+
+        if any(isinstance(each, RowGradient) for each in tree_leaves(args)):
+            return NotImplemented
+        results = {i: single(tensors[i], *[pick(a, i) for a in args], **kwargs) for i in ours}
+        others = op(*[pick(a, plain) for a in ([*tensors], *args)], **kwargs) if plain else []
+        if op._schema.is_mutable:
+            return None
+        results |= dict(zip(plain, others, strict=True))
+        return [results[i] for i in range(len(tensors))]
+
+    return handle
+
+
+def _unscale(op: Any, tensors: Sequence[Tensor], overflow: Tensor, inverse: Tensor) -> None:
+    """The norm is checked and unscaled in the rows' place. A second optimizer only checks."""
+    checked = list(tensors)
+    for i in _split(tensors)[0]:
+        gradient: Any = tensors[i]
+        scale, checked[i] = gradient.scale, gradient.take_norm()
+        if not scale.overflows:
+            scale.times = inverse if scale.times is None else scale.times * inverse
+            scale.norm = checked[i]
+        scale.overflows += (overflow,)
+    op(checked, overflow, inverse)
+
+
+_HANDLERS: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys((aten.detach, aten.alias), _alias),
+    **dict.fromkeys((aten.zero_, aten.fill_), _zero),
+    **dict.fromkeys((aten.mul_, aten.div_), _scale_in_place),
+    **dict.fromkeys((aten.mul, aten.div), _scale),
+    **dict.fromkeys((aten.clamp_, aten.clamp_min_, aten.clamp_max_), _clamp),
+    **dict.fromkeys((aten.linalg_vector_norm, aten.norm), _norm),
+    aten.clone: _clone,
+    aten._foreach_zero_: _for_each(Tensor.zero_),
+    aten._foreach_mul_: _for_each(RowGradient.multiply_by),
+    aten._foreach_div_: _for_each(Tensor.div_),
+    aten._foreach_clamp_min_: _for_each(Tensor.clamp_min_),
+    aten._foreach_clamp_max_: _for_each(Tensor.clamp_max_),
+    aten._foreach_norm: _for_each(torch.linalg.vector_norm),
+    aten._amp_foreach_non_finite_check_and_unscale_: _unscale,
+}
+
+
+# Autograd adds the parameter's own gradient to it, and DistributedDataParallel copies it to a
+# bucket and back. For both it is a zero.
+
+
+def _accumulate(op: Any, gradient: Any, other: Any, **named: Any) -> Any:
+    if not isinstance(gradient, RowGradient) or isinstance(other, RowGradient) or named:
+        return NotImplemented
+    gradient.accumulation.check_arrival(other)
+    return gradient if op._schema.is_mutable else _alias(op, gradient)
+
+
+def _copy(op: Any, target: Tensor, *unused: Any) -> Any:
+    return target if isinstance(target, RowGradient) else target.zero_()
+
+
+_HANDLERS_IN_BACKWARD: dict[Any, Callable[..., Any]] = {
+    aten.add_.Tensor: _accumulate,
+    aten.add.Tensor: _accumulate,
+    aten.copy_.default: _copy,
+    aten.mul.out: lambda op, *unused, out: out.zero_(),
+}

@@ -1,0 +1,87 @@
+"""Steps a module's tables whenever an optimizer that holds its parameter steps."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+if TYPE_CHECKING:
+    from emberkv.torch._engine import Engine
+
+_engines: dict[int, weakref.ref[Engine]] = {}  # By the id of their parameter.
+
+# While an optimizer steps, our parameters have no gradient, so that it leaves them alone.
+_hidden: dict[int, list[tuple[Tensor, Tensor | None]]] = {}
+
+
+def step_with_holders(engine: Engine) -> None:
+    key = id(engine.anchor.parameter)
+    _engines[key] = weakref.ref(engine, lambda _, engines=_engines: engines.pop(key, None))  # type: ignore[misc]
+
+
+def _held_by(optimizer: Optimizer) -> list[tuple[Engine, dict[str, Any]]]:
+    if not _engines or hasattr(optimizer, "_steps_tables"):
+        return []
+    return [
+        (engine, group)
+        for group in optimizer.param_groups
+        for parameter in group["params"]
+        if id(parameter) in _engines and (engine := _engines[id(parameter)]())
+    ]
+
+
+def _step(optimizer: Optimizer, held: list[tuple[Engine, dict[str, Any]]]) -> None:
+    hidden = _hidden[id(optimizer)] = []
+    for engine, group in held:
+        engine.step(optimizer, group)
+    for engine, _ in held:
+        parameter = engine.anchor.parameter
+        hidden.append((parameter, parameter.grad))
+        parameter.grad = None
+
+
+@torch.compiler.disable
+def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if not (held := _held_by(optimizer)):
+        return None
+    closure = args[1] if len(args) > 1 else kwargs.get("closure")
+    if closure is None:
+        return _step(optimizer, held)
+    calls = 0
+
+    @torch.compiler.disable(recursive=False)
+    def closure_then_step() -> Any:
+        nonlocal calls
+        calls += 1
+        if calls > 1 or isinstance(optimizer, torch.optim.LBFGS):
+            raise RuntimeError(
+                f"{type(optimizer).__name__} evaluates its closure several times in a step, which an "
+                "EmberKV table cannot follow. Leave the module's parameter out of it, and step the "
+                "module's own optimizer"
+            )
+        loss = closure()
+        torch.compiler.disable(_step)(optimizer, held)
+        return loss
+
+    if len(args) > 1:
+        return (args[0], closure_then_step, *args[2:]), kwargs
+    return args, kwargs | {"closure": closure_then_step}
+
+
+@torch.compiler.disable
+def _after_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+    """A GradScaler expects a gradient for a second optimizer too."""
+    for parameter, gradient in _hidden.pop(id(optimizer), ()):
+        parameter.grad = gradient
+
+
+register_optimizer_step_pre_hook(_before_step)
+register_optimizer_step_post_hook(_after_step)
