@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 DIMS = (8, 32, 64, 128)
+OUR_COLOR, THEIR_COLOR = "#e4572e", "#4c78a8"
 
 # Each panel's title, case, and the case that moves the same rows with no index.
 PANELS = (
@@ -36,8 +37,8 @@ def draw(ours: dict[str, float], theirs: dict[str, float]) -> Figure:
     panels = figure.subplots(1, len(PANELS), sharey=True)
     for axes, (title, case, floor) in zip(panels, PANELS, strict=True):
         series = (
-            ("HierarchicalKV", "#4c78a8", theirs, case),
-            ("EmberKV", "#e4572e", ours, case),
+            ("HierarchicalKV", THEIR_COLOR, theirs, case),
+            ("EmberKV", OUR_COLOR, ours, case),
             ("Floor: moving the rows alone", "#b0b0b0", ours, floor),
         )
         for shift, (label, color, times, name) in enumerate(series, -1):
@@ -51,6 +52,11 @@ def draw(ours: dict[str, float], theirs: dict[str, float]) -> Figure:
     return figure
 
 
+def save(figure: Figure, path: Path) -> None:
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "fixed"}):
+        figure.savefig(path, metadata={"Date": None})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, help="from --benchmark_out, with the default shapes")
@@ -59,8 +65,7 @@ def main() -> None:
         figure = draw(own_times(results), their_times())
     except KeyError as missing:
         parser.error(f"there is no figure for {missing}")
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "fixed"}):
-        figure.savefig(DOCS / "speed.svg", metadata={"Date": None})
+    save(figure, DOCS / "speed.svg")
 
 
 if __name__ == "__main__":

@@ -5,35 +5,45 @@ and without sending ids ahead. The workloads are `train_pooled_sgd` and `train_s
 """
 
 import argparse
+import statistics
+import time
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 import torch.distributed as dist
+from timing import wait
 from torch import Tensor
-from train_pooled_sgd import BAG, WARM_UP, microseconds, splitmix64, zipf_ranks
+from workload import scattered, zipf_ranks
 
 import emberkv
 from emberkv.torch import (
     EmbeddingBagCollection,
+    EmbeddingCollection,
     ShardedEmbeddingBagCollection,
     ShardedEmbeddingCollection,
     TableConfig,
 )
 
 TARGET = 1.5
+BAG = 16
+WARM_UP = 5
 
 
-class LocalSequences(EmbeddingBagCollection):
-    """The local step without pooling, which no public module has for several tables."""
+def microseconds(step: Callable[[Tensor], None], batches: list[Tensor]) -> tuple[float, float]:
+    """The median of steps that each start cold and are waited for; then the mean in a loop."""
+    cache_filler = torch.zeros(1 << 26, device=batches[0].device)
 
-    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        device = self._engine.torch_device
-        features = [
-            self._readers[name].sequence(device, True, inputs[name], None) for name in inputs
-        ]
-        return dict(zip(inputs, self._embed(features, True), strict=True))
+    def timed(some: list[Tensor]) -> float:
+        cache_filler.sum()
+        wait()
+        start = time.perf_counter()
+        for batch in some:
+            step(batch)
+        wait()
+        return (time.perf_counter() - start) / len(some) * 1e6
+
+    return statistics.median([timed([batch]) for batch in batches][WARM_UP:]), timed(batches)
 
 
 def stepper(module: Any, pooled: bool, ahead: bool, batch: Tensor) -> Callable[[Tensor], None]:
@@ -55,6 +65,8 @@ def stepper(module: Any, pooled: bool, ahead: bool, batch: Tensor) -> Callable[[
             routed.append(module.route(inputs))
             inputs = routed.pop(0)
         torch.autograd.backward([*module(inputs).values()], gradients)
+        module.optimizer.step()
+        module.optimizer.zero_grad()
 
     return step
 
@@ -62,13 +74,10 @@ def stepper(module: Any, pooled: bool, ahead: bool, batch: Tensor) -> Callable[[
 def compare(arguments: argparse.Namespace, count: int, table: TableConfig, pooled: bool) -> None:
     device = arguments.device
     tables = {str(number): table for number in range(count)}
-    keys = splitmix64(np.arange(table.capacity)).to(device)
+    keys = scattered(torch.arange(table.capacity, device=device))
     size = arguments.batch // count
-    with torch.device(device):
-        batches = [
-            keys[zipf_ranks(count * size, len(keys))].view(count, size)
-            for _ in range(WARM_UP + arguments.steps)
-        ]
+    universes = torch.full((count, size), len(keys), device=device)
+    batches = [keys[zipf_ranks(universes)] for _ in range(WARM_UP + arguments.steps)]
 
     def filled(kind: Any) -> Any:
         module = kind(tables, device=device, **{"mode": "sum"} if pooled else {})
@@ -81,7 +90,7 @@ def compare(arguments: argparse.Namespace, count: int, table: TableConfig, poole
     def times(module: Any, ahead: bool = False) -> tuple[float, float]:
         return microseconds(stepper(module, pooled, ahead, batches[0]), batches)
 
-    local = times(filled(EmbeddingBagCollection if pooled else LocalSequences))
+    local = times(filled(EmbeddingBagCollection if pooled else EmbeddingCollection))
     sharded = filled(ShardedEmbeddingBagCollection if pooled else ShardedEmbeddingCollection)
     results = {"Local": local, f"One rank (target: {TARGET} times)": times(sharded)}
     sharded._always_routes = True
