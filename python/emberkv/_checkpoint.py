@@ -120,9 +120,9 @@ class Checkpointed:
             self._stream(), merge, share, keep_highest, optimizer_state, table, progress
         )
         with _checkpoint_call():
-            self._load_from(os.fspath(path), options)
+            self._load_from(os.fspath(path), options, merge)
 
-    def _load_from(self, path: str, options: _core.LoadOptions) -> None:
+    def _load_from(self, path: str, options: _core.LoadOptions, merge: bool) -> None:
         _core.load_into(self._subject(), path, options)
 
     def _saving(

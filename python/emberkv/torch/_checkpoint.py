@@ -3,6 +3,8 @@
 import itertools
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar, TypeVar, get_args
 
@@ -14,7 +16,7 @@ from emberkv._checkpoint import Checkpointed, OnProgress, Path, Share, load_opti
 from emberkv._checks import name_of
 from emberkv._device import current_stream, resolve_device
 from emberkv._initializers import Initializer
-from emberkv._optimizers import OPTIMIZERS, SGD
+from emberkv._optimizers import OPTIMIZERS, SGD, Optimizer
 from emberkv.torch._engine import Engine
 
 Module = TypeVar("Module", bound="CheckpointedModule")
@@ -66,6 +68,11 @@ class CheckpointedModule(Checkpointed):
                 each["name"]: _table_config(own, each["dtype"])
                 for each, own in zip(saved, settings, strict=True)
             }
+            optimizers = [config["optimizer"] for config in tables.values()]
+            followed = [_followed(notes, *each) for each in zip(tables, optimizers, strict=True)]
+            if not optimizer_state:
+                for config in itertools.compress(tables.values(), followed):
+                    config["optimizer"] = None
             shared = {name: info["embeddings"][name] for name in ("seed", "check_offsets")}
             shared["output_dtype"] = getattr(torch, notes.get("output_dtype", "float32"))
             arguments = cls._arguments(tables) | shared | layout | options
@@ -73,14 +80,12 @@ class CheckpointedModule(Checkpointed):
                 raise TypeError(f"{path} does not say how this module pools: give mode=")
             made.append(cls(**arguments | {"device": device}))
             rules = made[0]._engine.rules
-            for number, (name, config) in enumerate(tables.items()):
-                # Where the notes do not say, only the default optimizer was not asked for.
-                default = config["optimizer"] == SGD()
-                followed = name in notes["follows"] if "follows" in notes else default
-                if followed and not options.keys() & {"optimizer", "tables"}:
-                    rules.begin_following(number)
+            # If there are more tables or fewer than were saved, the load says so.
+            for number, optimizer in enumerate(optimizers[: len(rules.follows)]):
+                if followed[number] and not options.keys() & {"optimizer", "tables"}:
+                    rules.begin_following(number)  # It was made with room for the state.
                 elif rules.follows[number] and optimizer_state:
-                    rules.adopt(number, config["optimizer"])
+                    rules.adopt(number, optimizer)
             return made[0]._engine.core
 
         stream = current_stream(device)
@@ -107,39 +112,75 @@ class CheckpointedModule(Checkpointed):
         features = {name: its for name, its in layout["features"].items() if its == table}
         return layout | {"features": features}
 
-    def _load_from(self, path: str, options: _core.LoadOptions) -> None:
-        engine = self._engine
-        saved = _core.inspect(path).as_dict()["tables"]
+    def _load_from(self, path: str, options: _core.LoadOptions, merge: bool) -> None:
+        engine, rules = self._engine, self._engine.rules
+        info = _core.inspect(path).as_dict()
         if len(engine.configs) > 1:
-            _check_names(path, saved, [*engine.configs])
-        if options.optimizer_state:
-            self._make_room_for_state(
-                [t for t in saved if options.table in (None, t["name"])], options
-            )
+            _check_names(path, info["tables"], [*engine.configs])
+        wanted = self._optimizers_to_take(info, options)
+        others = {t: each for t, each in wanted.items() if not _alike(each, rules.optimizers[t])}
+        lossless = {t: each for t, each in others.items() if rules.can_adopt(t, each)}
+        if lossless != others and not info["parent"] and not merge:
+            return self._load_beside(path, options, wanted)
         notes = {}
         try:
-            notes = _notes(_core.load_into(self._subject(), path, options).as_dict())
+            with self._trying(lossless):
+                notes = _notes(_core.load_into(self._subject(), path, options).as_dict())
             engine.pending.drop()
         finally:  # A cancellation may be raised after the tables have changed.
             self._follow(notes)
+        for table, optimizer in wanted.items():
+            if _alike(optimizer, rules.optimizers[table]):
+                rules.adopt(table, optimizer)
 
-    def _make_room_for_state(self, saved: list[dict[str, Any]], options: _core.LoadOptions) -> None:
-        """Tables that follow an optimizer take the saved kind, where that loses nothing.
+    def _optimizers_to_take(
+        self, info: dict[str, Any], options: _core.LoadOptions
+    ) -> dict[int, Optimizer]:
+        """Tables that follow the user's optimizer take the saved state, of whatever kind."""
+        follows = self._engine.rules.follows
+        saved = [each for each in info["tables"] if options.table in (None, each["name"])]
+        if not (options.optimizer_state and info["embeddings"] and len(saved) == len(follows)):
+            return {}
+        return {t: _instance(**each["optimizer"]) for t, each in enumerate(saved) if follows[t]}
 
-        The load may still fail, so those that have the state of another kind are left to refuse it.
-        """
-        rules = self._engine.rules
-        if len(saved) != len(rules.follows) or not all(each.get("optimizer") for each in saved):
-            return
-        optimizers = [_instance(**each["optimizer"]) for each in saved]
-        if all(rules.follows) and {*map(type, optimizers)} == {SGD} != {
-            *map(type, rules.optimizers)
-        }:
-            options.optimizer_state = False  # They were saved before they had any.
-            return
-        for number, optimizer in enumerate(optimizers):
-            if rules.follows[number] and rules.can_adopt(number, optimizer):
-                rules.adopt(number, optimizer)
+    @contextmanager
+    def _trying(self, optimizers: dict[int, Optimizer]) -> Iterator[None]:
+        """Gives these to tables that have no state to lose, and takes them back on a failure."""
+        engine, rules = self._engine, self._engine.rules
+        before = {
+            table: (rules.optimizers[table], engine.core.progress(table, engine.stream()))
+            for table in optimizers
+        }
+        try:
+            for table, optimizer in optimizers.items():
+                rules.adopt(table, optimizer)
+            yield
+        except BaseException:
+            for table, (optimizer, old) in before.items():
+                now = engine.core.progress(table, engine.stream())
+                if now.steps == 0:
+                    rules.adopt(table, optimizer)
+                    now.steps = old.steps
+                    engine.core.restore_progress(table, now, engine.stream())
+            raise
+
+    def _load_beside(
+        self, path: str, options: _core.LoadOptions, wanted: dict[int, Optimizer]
+    ) -> None:
+        """Fills new tables, so that a failure leaves the old ones their state."""
+        engine, rules = self._engine, self._engine.rules
+        optimizers = [wanted.get(table, own) for table, own in enumerate(rules.optimizers)]
+        new = Engine(engine.configs, engine.shared, optimizers)
+        for table, old in zip(new.tables, engine.tables, strict=True):
+            table.reserve(old.capacity)
+        notes = _notes(_core.load_into(_core.Subject(new.core), path, options).as_dict())
+        engine.pending.drop()
+        engine._adopt(new.core, new.shared)
+        self._follow(notes)
+        for number, optimizer in wanted.items():
+            rules._install(number, optimizer, rules.rates()[number])
+            rules._guessed.discard(number)
+        rules.send_roles()
 
     def _follow(self, notes: dict[str, Any]) -> None:
         """Takes over the seed and the rates that a load has left in the tables.
@@ -200,6 +241,17 @@ def _notes(info: dict[str, Any]) -> dict[str, Any]:
         return dict(json.loads(info["metadata"])["emberkv.torch"])
     except (KeyError, TypeError, ValueError):
         return {}
+
+
+def _followed(notes: dict[str, Any], table: str, optimizer: Optimizer) -> bool:
+    """Where the notes do not say, only the default optimizer was not asked for."""
+    return table in notes["follows"] if "follows" in notes else optimizer == SGD()
+
+
+def _alike(first: Optimizer, second: Optimizer) -> bool:
+    """Whether their states mean the same."""
+    starts = {np.float32(getattr(each, "initial_accumulator", 0)) for each in (first, second)}
+    return type(first) is type(second) and len(starts) == 1
 
 
 def _table_config(settings: dict[str, Any], dtype: str) -> dict[str, Any]:

@@ -63,11 +63,13 @@ def check(engine: Engine, state: Mapping[str, Tensor]) -> None:
 def restore(engine: Engine, state: Mapping[str, Tensor]) -> None:
     for table, name in zip(engine.tables, engine.configs, strict=True):  # Before any changes.
         table.reserve(min(_value(state[f"tables.{name}.capacity"]), table.max_capacity))
+    for number, name in enumerate(engine.configs):  # This too may run out of memory.
+        optimizer = _optimizer_for(engine, number, _entries_of(state, name))
+        engine.rules.expect_state_of(number, optimizer)
     engine.set_seed(_value(state["seed"]))
     engine.pending.drop()
     for number, name in enumerate(engine.configs):
         entries = _entries_of(state, name)
-        engine.rules.expect_state_of(number, _optimizer_for(engine, number, entries))
         _restore_rows(engine, number, entries)
         _restore_progress(engine, number, entries)
 
