@@ -55,6 +55,8 @@ class TablesModule(CheckpointedModule, nn.Module):
         if table is not None:
             check_choice("table", table, names)
         was_frozen = not self.anchor.requires_grad
+        if table is None:
+            super().requires_grad_(requires_grad)
         for number, name in enumerate(names):
             stays_frozen = was_frozen or rules.frozen[number]
             rules.frozen[number] = not requires_grad if table in (None, name) else stays_frozen
@@ -132,8 +134,8 @@ class TablesModule(CheckpointedModule, nn.Module):
         like = fn(torch.empty(0, dtype=engine.shared.output_dtype, device=engine.device))
         if (device := resolve_device(like.device)) != engine.device:
             engine.move(device)
-        if like.dtype in (torch.float32, torch.float16, torch.bfloat16):
-            engine.shared = replace(engine.shared, output_dtype=like.dtype)
+        dtype = like.dtype if like.dtype in (torch.float16, torch.bfloat16) else torch.float32
+        engine.shared = replace(engine.shared, output_dtype=dtype)
         anchor, self._parameters["anchor"] = self._parameters["anchor"], None
         try:
             return super()._apply(fn, recurse)  # type: ignore[no-any-return]
@@ -199,6 +201,7 @@ class TablesModule(CheckpointedModule, nn.Module):
             "options": vars(engine.shared).copy(),
             "layout": self._layout(),
             "optimizers": engine.rules.optimizers,
+            "guessed": sorted(engine.rules._guessed),
             "frozen": engine.rules.frozen,
             "state": _state.save(engine),
         }
@@ -221,6 +224,7 @@ class TablesModule(CheckpointedModule, nn.Module):
         shared = ModuleConfig(**saved["options"] | {"device": self.anchor.device})  # map_location.
         engine = Engine(dict(saved["tables"]), shared, saved["optimizers"], self.anchor)
         _state.restore(engine, saved["state"])
+        engine.rules._guessed = {*saved["guessed"]}
         engine.rules.frozen = [*saved["frozen"]]
         engine.rules.send_roles()
         self._engine = engine

@@ -44,6 +44,11 @@ def check_tables(tables: Mapping[str, TableConfig]) -> None:
         raise TypeError("tables must map one name or more to a TableConfig each")
 
 
+def check_inputs(inputs: Any) -> None:
+    if not hasattr(inputs, "items"):
+        raise TypeError(f"inputs must map features to their ids, not be a {type(inputs).__name__}")
+
+
 def named(outputs: Sequence[Tensor], shapes: Shapes) -> dict[str, Tensor]:
     return {
         name: output if shape is None else output.view(shape)
@@ -92,9 +97,15 @@ class Collection(TablesModule):
     def _read(self, inputs: Mapping[str, Any], training: bool) -> tuple[Call, Shapes]:
         features, device = [], self._engine.torch_device
         shapes: Shapes = {}
+        check_inputs(inputs)
+        most = len(Bags._fields) if self._pools() else 2
         for name, given in inputs.items():
             check_choice("a feature in inputs", name, self._readers)
             arguments = given if isinstance(given, tuple) else (given,)
+            if not 0 < len(arguments) <= most:
+                raise TypeError(
+                    f"feature {name!r}: a tuple must have the ids, and at most {most} items"
+                )
             features.append(feature := self._readers[name].read(device, training, *arguments))
             as_is = feature.pooling != UNPOOLED or arguments[0].ndim == 1
             shapes[name] = None if as_is else (*arguments[0].shape, feature.dim)
@@ -103,12 +114,14 @@ class Collection(TablesModule):
     def _read_flat(
         self, batch: FlatBatch, training: bool, outputs: tuple[str, ...] | None = None
     ) -> Call:
+        if isinstance(batch.features, str):
+            raise TypeError(f"features must be a list of names, not {batch.features!r}")
         names = None if batch.features is None else tuple(batch.features)
-        if (reader := self._flat.get((names, outputs))) is None:
+        # A compiled graph that depended on what is remembered would be compiled again.
+        known = {} if torch.compiler.is_compiling() else self._flat
+        if (reader := known.get((names, outputs))) is None:
             given = tuple(self._readers) if names is None else names
-            reader = FlatReader(self._readers, given, outputs or given)
-            if not torch.compiler.is_compiling():
-                self._flat[names, outputs] = reader
+            reader = known[names, outputs] = FlatReader(self._readers, given, outputs or given)
         return reader.read(self._engine.torch_device, training, batch)
 
     def _look_up(self, inputs: Any) -> Any:
@@ -160,6 +173,7 @@ class _Local(Collection):
         """Takes the inputs of a coming forward, and starts to bring its rows into GPU memory."""
         if isinstance(inputs, FlatBatch):
             return self._engine.prefetch(self._read_flat(inputs, False))
+        check_inputs(inputs)
         features = []
         for name, given in inputs.items():
             check_choice("a feature in inputs", name, self._readers)
@@ -206,7 +220,7 @@ class EmbeddingBagCollection(_Local):
     def forward(self, inputs: Any) -> Any:
         """Takes Bags, or a tuple or tensor to make them from, for any of the features.
 
-        Or it takes a FlatBatch, and returns the features side by side: (batch, the sum of the dims).
+        Or it takes a FlatBatch, and returns the features side by side: (batch, the sum of dims).
         """
         return self._look_up(inputs)
 

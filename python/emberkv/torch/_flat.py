@@ -1,4 +1,4 @@
-"""A collection's features as one batch, whose cost on the host is the same for any number of them."""
+"""A collection's features as one batch, which costs the host the same for any number of them."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -57,7 +57,7 @@ class FlatReader:
         self._reader = FeatureReader(
             table=0,
             dim=sum(dims) if self._pooled else dims[0],
-            policy="custom" if any([each.policy == "custom" for each in own]) else own[0].policy,
+            policy="custom" if "custom" in [each.policy for each in own] else own[0].policy,
             mode="sum" if modes == {"sum"} else "mean",
             include_last_offset=True,
         )
@@ -82,8 +82,8 @@ class FlatReader:
             bags = feature.bags // self._count
             if feature.bags % self._count != 0:
                 raise ValueError(
-                    f"offsets must have an entry for each bag of {self._count} features and one for "
-                    f"the end, but it has {offsets.shape[0]}"
+                    f"offsets must have an entry for each bag of {self._count} features and one "
+                    f"for the end, but it has {offsets.shape[0]}"
                 )
         feature = feature._replace(pooling=self._pooling, bags=bags)
         return Call([feature], self._columns, self._count)

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import Tensor
 
-from emberkv._checks import check_choice
+from emberkv._checks import check_choice, check_integer
 from emberkv._hash_table import HashTable
 from emberkv._initializers import Initializer, Uniform
 from emberkv._optimizers import Optimizer
@@ -35,13 +35,20 @@ class _OneTable(TablesModule):
 
         Args:
             keys: An id for each row. Given the rows alone, as in PyTorch, their ids are 0, 1, 2...
-            rows: A matrix, whose device the table gets, and whose dtype if that has 16 bits.
+                and a negative `padding_idx` counts from the end.
+            rows: A matrix, whose device the table gets. If its dtype has 16 bits, the table and the
+                outputs get that too.
             freeze: As in PyTorch, the rows train only if this is False.
             options: The constructor's. Without a `capacity` the table starts full, and grows to 16
                 times that, or to 2**24 ids, before it evicts any.
         """
+        if isinstance(rows, bool):  # PyTorch's second argument.
+            rows, freeze = None, rows
         if rows is None:
             keys, rows = torch.arange(len(keys)), keys
+            if (padding := options.get("padding_idx")) is not None:
+                padding = check_integer("padding_idx", padding, least=-len(keys))
+                options["padding_idx"] = padding + len(keys) if padding < 0 else padding
         keys, rows = torch.as_tensor(keys), torch.as_tensor(rows).detach()
         if rows.ndim != 2 or keys.shape != rows.shape[:1]:
             shapes = f"{tuple(keys.shape)} and {tuple(rows.shape)}"
@@ -50,7 +57,7 @@ class _OneTable(TablesModule):
             raise ValueError("keys has an id more than once")
         defaults: dict[str, Any] = {"dim": rows.shape[1], "device": rows.device}
         if rows.dtype in (torch.float16, torch.bfloat16):
-            defaults["dtype"] = rows.dtype
+            defaults["dtype"] = defaults["output_dtype"] = rows.dtype
         if "capacity" not in options:
             room = min(max(16 * len(keys), 2**24), max(len(keys), 2**31))
             defaults |= {"capacity": max(len(keys), 1), "max_capacity": room}
@@ -232,9 +239,17 @@ class EmbeddingBag(_OneTable):
         """Returns the shape (bags, dim). The arguments are those of Bags."""
         return self._look_up(ids, offsets, per_sample_weights, scores)
 
+    @property
+    def mode(self) -> str:
+        return self._readers["table"].mode
+
+    @property
+    def include_last_offset(self) -> bool:
+        return self._readers["table"].include_last_offset
+
     def _layout_of(self, readers: dict[str, Any]) -> dict[str, Any]:
         [reader] = readers.values()
         return {"mode": reader.mode, "include_last_offset": reader.include_last_offset}
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, mode={self._layout()['mode']!r}"
+        return f"{super().extra_repr()}, mode={self.mode!r}"

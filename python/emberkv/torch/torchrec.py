@@ -1,5 +1,7 @@
 """EmberKV's tables in a TorchRec model. Only this module needs `torchrec`."""
 
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -38,7 +40,6 @@ class KeyedBags(ShardedModule, FusedOptimizerModule):  # type: ignore[misc]
         super().__init__()
         self.collection = collection
         self._is_weighted = is_weighted
-        self._optimizer = _Fused(collection.optimizer)
         layout = collection._layout()
         self._offsets = slice(None if layout["include_last_offset"] else -1)
         self._configs = []
@@ -105,9 +106,20 @@ class KeyedBags(ShardedModule, FusedOptimizerModule):  # type: ignore[misc]
     def is_weighted(self) -> bool:
         return self._is_weighted
 
-    @property
+    @cached_property
     def fused_optimizer(self) -> FusedOptimizer:
-        return self._optimizer
+        return _Fused(self.collection.optimizer)
+
+    def sharded_parameter_names(self, prefix: str = "") -> Iterator[str]:
+        """DistributedDataParallel must see a local collection that trains, which then refuses."""
+        if self.collection._engine.ranks is not None or not self.collection.anchor.requires_grad:
+            yield from super().sharded_parameter_names(prefix)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of the fused optimizer would have param groups that reach no table."""
+        state: dict[str, Any] = super().__getstate__()
+        state.pop("fused_optimizer", None)
+        return state
 
     # ShardedModule's stages. The collection keeps to one stream, so all its work is in one of them.
 

@@ -11,7 +11,7 @@ from emberkv._options import AllocatorName
 from emberkv.torch._autograd import LocalLookup, Lookup, run
 from emberkv.torch._base import purpose_with_weights
 from emberkv.torch._call import KEEP, Call, Feature
-from emberkv.torch._collections import BagInputs, Mode, SequenceInputs, Shapes, named
+from emberkv.torch._collections import BagInputs, Mode, SequenceInputs, Shapes, check_inputs, named
 from emberkv.torch._config import ModuleConfig, TableConfig
 from emberkv.torch._sharded.ranks import Ranks
 from emberkv.torch._sharded.saving import SavedByRanks, Shares
@@ -49,10 +49,7 @@ class _Sharded(SavedByRanks):
         self._ahead: list[RoutedBatch] = []
 
     def _start(self, inputs: Any, ahead: bool) -> RoutedBatch:
-        if not isinstance(inputs, Mapping):
-            raise TypeError(
-                f"inputs must map features to their ids, not be a {type(inputs).__name__}"
-            )
+        check_inputs(inputs)
         if not inputs:
             raise ValueError("inputs has no feature: on a rank without samples, give empty tensors")
         purpose = self._purpose()
@@ -132,7 +129,10 @@ class ShardedEmbeddingBagCollection(_Sharded):
 
 
 class ShardedEmbeddingCollection(_Sharded):
-    """Like ShardedEmbeddingBagCollection, but gives each id a row and pools nothing."""
+    """An EmbeddingCollection whose keys are spread over the ranks of `group`.
+
+    The rules of ShardedEmbeddingBagCollection hold for it too.
+    """
 
     _KIND = "EmbeddingCollection"
 
