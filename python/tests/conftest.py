@@ -24,6 +24,11 @@ def gpu(request):
     return request.param
 
 
+@pytest.fixture(params=[True, False], ids=["stepped", "in_backward"])
+def accumulate(request):
+    return request.param
+
+
 @pytest.fixture
 def command(capsys):
     """Runs `emberkv`, checks its exit status, and returns its output and its error stream."""

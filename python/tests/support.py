@@ -51,12 +51,16 @@ def loss_of(output):
 
 def train(module, batches):
     for batch in batches:
-        loss_of(module(*batch)).backward()
-        module.optimizer.step()
+        step_on(module, loss_of(module(*batch)))
 
 
-def assert_close(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+def step_on(module, loss):
+    loss.backward()
+    module.optimizer.step()
+
+
+def assert_close(actual, expected, **options):
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, **options)
 
 
 def assert_equal(actual, expected, **options):

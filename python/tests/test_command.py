@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 import torch
-from support import assert_close
+from support import assert_close, step_on
 
 import emberkv
 from emberkv.torch import Embedding, EmbeddingBagCollection
@@ -67,10 +67,11 @@ def test_parquet_is_written_through_a_link(command, table, tmp_path):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_parquet_takes_short_floats_and_optimizer_state(command, dtype):
     module = Embedding(10, 2, optimizer=emberkv.Adam(), dtype=dtype)
-    module(torch.from_numpy(KEYS)).square().sum().backward()
+    step_on(module, module(torch.from_numpy(KEYS)).square().sum())
     module.save("saved")
     command("export", "parquet", "saved", "out", "--optimizer-state")
     written, state = pyarrow.parquet.read_table("out").to_pydict(), module.state_dict()
+    assert len(written["row"]) == len(KEYS)
     assert written["row"] == state["tables.table.rows"].tolist()
     assert written["optimizer_state"] == state["tables.table.optimizer_state"].tolist()
 
@@ -99,8 +100,8 @@ def trained_by_torch(make_optimizer):
     return rows, state, weight.detach()
 
 
-def after_a_step(embed):
-    embed(torch.from_numpy(KEYS)).sin().sum().backward()
+def after_a_step(module, embed):
+    step_on(module, embed(torch.from_numpy(KEYS)).sin().sum())
     return embed(torch.from_numpy(KEYS))
 
 
@@ -114,7 +115,8 @@ def test_training_goes_on_from_tfra(command):
     arguments = ("import", "tfra", "e", "out", "--dim", 2, "--slot", "e_acc", "--optimizer")
     assert "--optimizer" in command(*arguments, "Adagrad(lr=print())", status=2)[1]
     command(*arguments, "Adagrad(0.5, initial_accumulator=0.1)")
-    assert_close(after_a_step(Embedding.load("out")), expected)
+    module = Embedding.load("out")
+    assert_close(after_a_step(module, module), expected)
 
 
 def test_training_goes_on_from_dynamicemb(command, tmp_path):
@@ -135,7 +137,7 @@ def test_training_goes_on_from_dynamicemb(command, tmp_path):
     command(*arguments, "item", "--capacity", 10, "--capacity", 20)
     module = EmbeddingBagCollection.load("out", mode="sum")
     assert [table.capacity for table in module.tables.values()] == [10, 20]
-    assert_close(after_a_step(lambda ids: module({"item": ids[:, None]})["item"]), expected)
+    assert_close(after_a_step(module, lambda ids: module({"item": ids[:, None]})["item"]), expected)
 
 
 def test_an_export_cannot_overwrite_its_checkpoint(command, table):

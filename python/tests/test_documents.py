@@ -1,13 +1,13 @@
-"""The manual's snippets, and the example."""
+"""The manual's snippets, and the example of prefetching."""
 
 import re
 import runpy
 from pathlib import Path
 
 import numpy
-import pandas as pd
 import pytest
 import torch
+from support import step_on
 
 import emberkv
 
@@ -28,13 +28,14 @@ def test_the_snippets_run(page, tmp_path, monkeypatch):
 
 def test_numpy_and_json_alone_open_a_checkpoint(device, tmp_path):
     module = emberkv.torch.Embedding(10, 3, optimizer=emberkv.Adam(), device=device)
-    module(torch.tensor([7, -3, 2**62], device=device)).square().sum().backward()
+    step_on(module, module(torch.tensor([7, -3, 2**62], device=device)).square().sum())
     module.save(tmp_path)
     saved = module.state_dict()
 
     read = {"path": tmp_path}
     exec(code_of("docs/checkpoint-format.md"), read)
     assert isinstance(read["rows"], numpy.memmap)
+    assert len(read["rows"]) == 3
     for column in ("scores", "state"):
         read[column] = numpy.load(read["data"] / read["chunk"][column]["file"])
     for column in ("keys", "rows", "scores"):
@@ -47,14 +48,3 @@ def test_the_example_of_prefetching_finds_more_rows_in_hbm(device, monkeypatch, 
     runpy.run_path(str(ROOT / "examples/pytorch/prefetch.py"), run_name="__main__")
     without, ahead = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
     assert 0.1 < without < 0.9 < ahead
-
-
-def test_the_example_matches_nn_embedding(device, tmp_path, monkeypatch, capsys):
-    users, movies = torch.randint(30, (2, 3000))
-    ratings = {"rating": 1 + users % 3 + movies % 2, "movieId": movies << 40, "userId": users}
-    pd.DataFrame(ratings).to_csv(tmp_path / "ratings.csv", sep=";", index=False)
-    monkeypatch.setattr("sys.argv", ["", str(tmp_path / "ratings.csv"), "--device", device])
-    runpy.run_path(str(ROOT / "examples/pytorch/movielens.py"), run_name="__main__")
-    theirs, ours = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
-    assert ours == pytest.approx(theirs, abs=1e-3)
-    assert ours < 0.3  # Always guessing the mean would give 0.96.

@@ -26,8 +26,8 @@ def keep_busy():
     torch.cuda._sleep(1_000_000_000)
 
 
-def test_work_runs_on_the_current_stream(gpu):
-    module = make_bag(gpu)
+def test_work_runs_on_the_current_stream(gpu, accumulate):
+    module = make_bag(gpu, accumulate=accumulate)
     twin = copy.deepcopy(module)
     ids, offsets = random_bags(gpu)
     late_ids = torch.zeros_like(ids)
@@ -43,7 +43,6 @@ def test_work_runs_on_the_current_stream(gpu):
     assert found.all()
 
 
-@pytest.mark.parametrize("accumulate", [False, True])
 def test_a_step_never_waits_for_the_device(gpu, accumulate):
     module = make_bag(gpu, accumulate=accumulate, admit_after=2)
     batches = [(*random_bags(gpu), torch.rand(30, device=gpu, requires_grad=True))] * 2
@@ -61,7 +60,6 @@ def test_a_step_never_waits_for_the_device(gpu, accumulate):
     assert not busy_until.query()
 
 
-@pytest.mark.parametrize("accumulate", [False, True])
 def test_a_captured_step_follows_new_ids_and_rates(gpu, accumulate):
     module = make_bag(gpu, optimizer=emberkv.Adam(lr=0.1), accumulate=accumulate)
     twin = copy.deepcopy(module)
@@ -112,8 +110,8 @@ def test_memory_freed_on_a_busy_stream_is_not_reused_too_soon(gpu):
     assert all((scribble == -1).all() for scribble in scribbles)
 
 
-def test_a_steady_loop_and_abandoned_forwards_hold_no_more_memory(gpu):
-    module, batch = make_bag(gpu), random_bags(gpu)
+def test_a_steady_loop_and_abandoned_forwards_hold_no_more_memory(gpu, accumulate):
+    module, batch = make_bag(gpu, accumulate=accumulate), random_bags(gpu)
     train(module, [batch])
     before = torch.cuda.memory_allocated()
     for _ in range(10):
@@ -122,14 +120,24 @@ def test_a_steady_loop_and_abandoned_forwards_hold_no_more_memory(gpu):
     assert torch.cuda.memory_allocated() <= before
 
 
-def test_bad_offsets_make_a_later_call_raise(gpu):
-    module = make_bag(gpu)
+def test_bad_offsets_make_a_later_call_raise(gpu, accumulate):
+    module = make_bag(gpu, accumulate=accumulate)
     ids, offsets = random_bags(gpu)
-    module(ids, offsets + 1)
+    assert module(ids, offsets + 1).isnan().any()
     torch.cuda.synchronize()
     with pytest.raises(ValueError, match=r"earlier call.*offsets"):
         module(ids, offsets)
     assert_close(module(ids, offsets), reference_for(module, mode="sum")(ids, offsets))
+
+
+def test_bad_offsets_in_the_last_batch_fail_the_process(gpu):
+    program = (
+        "import torch, emberkv; bag = emberkv.torch.EmbeddingBag(9, 4, device='cuda');"
+        "bag(torch.arange(3).cuda(), torch.tensor([1, 2]).cuda())"
+    )
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert ended.returncode == 1
+    assert "offsets" in ended.stderr
 
 
 def test_tensors_on_the_wrong_side_are_refused(gpu):

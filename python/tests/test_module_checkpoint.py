@@ -1,6 +1,15 @@
 import pytest
 import torch
-from support import DIM, assert_equal, make_bag, make_embedding, random_bags, rows_of, train
+from support import (
+    DIM,
+    assert_equal,
+    make_bag,
+    make_embedding,
+    random_bags,
+    rows_of,
+    step_on,
+    train,
+)
 
 import emberkv
 from emberkv.torch import Bags, Embedding, EmbeddingBag, EmbeddingBagCollection, TableConfig
@@ -34,8 +43,9 @@ def make_collection(device, names=("user", "item")):
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=repr)
-def test_training_goes_on_as_if_it_had_never_stopped(device, optimizer, tmp_path):
+def test_training_goes_on_as_if_it_had_never_stopped(device, accumulate, optimizer, tmp_path):
     options = {"optimizer": optimizer, "initializer": emberkv.Normal(std=0.3), "admit_after": 2}
+    options["accumulate"] = accumulate
     bag = EmbeddingBag(20, DIM, mode="sum", admission_counters=4096, device=device, **options)
     train(bag, batches(device))
     bag.optimizer.param_groups[0]["lr"] = 0.1 / 3
@@ -45,7 +55,7 @@ def test_training_goes_on_as_if_it_had_never_stopped(device, optimizer, tmp_path
     existing.load_from(tmp_path)
     later = batches(device)
     train(bag, later)
-    for other in (existing, EmbeddingBag.load(tmp_path, device=device)):
+    for other in (existing, EmbeddingBag.load(tmp_path, device=device, accumulate=accumulate)):
         assert other.config == bag.config
         train(other, later)
         assert_equal(other.state_dict(), bag.state_dict())
@@ -54,7 +64,7 @@ def test_training_goes_on_as_if_it_had_never_stopped(device, optimizer, tmp_path
 def test_a_collection_comes_back_with_its_features(device, tmp_path):
     def step(module):
         outputs = module({name: Bags(ids, offsets) for name in ("who", "seen", "bought")})
-        sum(output.square().sum() for output in outputs.values()).backward()
+        step_on(module, sum(output.square().sum() for output in outputs.values()))
         return outputs
 
     ids, offsets = torch.arange(9, device=device), torch.tensor([0, 4, 9], device=device)
@@ -94,8 +104,10 @@ def test_another_optimizer_must_start_afresh(device, tmp_path):
     assert loaded.optimizer.param_groups[0]["lr"] == 0.5
 
 
-def test_a_serving_table_follows_a_modules_deltas(device, tmp_path):
-    bag = make_bag(device, optimizer=emberkv.Adagrad(0.1), track_changes=True)
+def test_a_serving_table_follows_a_modules_deltas(device, accumulate, tmp_path):
+    bag = make_bag(
+        device, optimizer=emberkv.Adagrad(0.1), track_changes=True, accumulate=accumulate
+    )
     bag.save(tmp_path / "full")
     replica = emberkv.HashTable.load(tmp_path / "full", device=device, dtype=torch.float32)
     for number in range(2):
@@ -165,14 +177,14 @@ def test_the_half_life_is_kept(tmp_path):
     def score_after_many_uses(half_life):
         Embedding(4, DIM, policy="lfu", lfu_half_life=half_life).save(tmp_path)
         loaded = Embedding.load(tmp_path)
-        loaded(torch.full((100,), 7))
+        train(loaded, [(torch.full((100,), 7),)])
         return loaded.table.export()[2].item()
 
     assert (score_after_many_uses(0), score_after_many_uses(16)) == (100, 50)
 
 
 def test_a_rollback_forgets_gradients_that_overflowed(device, tmp_path):
-    module = Embedding(4, DIM, accumulate=True, device=device)
+    module = Embedding(4, DIM, device=device)
     ids = torch.tensor([7], device=device)
     before = module(ids).detach()
     module.save(tmp_path)
@@ -183,9 +195,38 @@ def test_a_rollback_forgets_gradients_that_overflowed(device, tmp_path):
     assert (module(ids) < before).all()
 
 
+def test_the_program_and_not_the_checkpoint_says_when_rows_update(accumulate, tmp_path):
+    make_embedding("cpu", accumulate=accumulate).save(tmp_path)
+    existing = make_embedding("cpu", accumulate=not accumulate)
+    existing.load_from(tmp_path)
+    loaded = [Embedding.load(tmp_path), Embedding.load(tmp_path, accumulate=False), existing]
+    for module, waits in zip(loaded, [True, False, not accumulate], strict=True):
+        module(torch.tensor([7])).sum().backward()
+        assert (module.accumulate, len(module.table)) == (waits, 0 if waits else 1)
+        module.optimizer.step()
+        assert len(module.table) == 1
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_load_ignores_the_mode_that_a_manifest_records(saved, tmp_path, monkeypatch):
+    """C++ programs record theirs."""
+    options = emberkv._core.EmbeddingOptions
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "emberkv._core.EmbeddingOptions", lambda seed, *_: options(seed, saved, False)
+        )
+        make_embedding("cpu").save(tmp_path)
+    assert emberkv._core.inspect(tmp_path).as_dict()["embeddings"]["accumulate"] == saved
+    assert Embedding.load(tmp_path).accumulate
+    module = Embedding.load(tmp_path, accumulate=False)
+    expected = rows_of(module)[7] - 0.1
+    module(torch.tensor([7])).sum().backward()
+    assert_equal(rows_of(module)[7], expected)
+
+
 def test_a_save_keeps_tables_that_the_module_gives_up_meanwhile(tmp_path):
     module = Embedding(100, DIM)
-    module(torch.arange(100))
+    train(module, [(torch.arange(100),)])
     subject, path, kind, options = module._saving(tmp_path, emberkv._core.Kind.full)
     module._engine.move("cpu")  # As another thread's to() would.
     others = [Embedding(100, DIM) for _ in range(10)]

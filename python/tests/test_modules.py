@@ -16,6 +16,7 @@ from support import (
     random_ids,
     reference_for,
     rows_of,
+    step_on,
 )
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -24,8 +25,8 @@ import emberkv
 from emberkv.torch import EmbeddingBagCollection, TableConfig
 
 
-def test_only_training_inserts_and_absent_ids_read_their_initial_value(device):
-    model = nn.Sequential(make_embedding(device))
+def test_only_training_inserts_and_absent_ids_read_their_initial_value(device, accumulate):
+    model = nn.Sequential(make_embedding(device, accumulate=accumulate))
     ids = torch.tensor([3, -(2**60)], device=device)
     with torch.no_grad():
         outputs = [model(ids)]
@@ -34,9 +35,11 @@ def test_only_training_inserts_and_absent_ids_read_their_initial_value(device):
     outputs.append(model.eval()(ids))
     outputs.append(model.train().requires_grad_(False)(ids))
     assert len(model[0].table) == 0
-    assert not any(output.requires_grad for output in outputs)
+    assert [output.requires_grad for output in outputs] == [False, False, accumulate, False]
 
     trained = model.requires_grad_()(ids)
+    assert len(model[0].table) == (0 if accumulate else 2)
+    step_on(model[0], trained.sum())
     assert len(model[0].table) == 2
     assert_equal(outputs, [trained] * 4)
 
@@ -49,47 +52,47 @@ def test_default_seeds_differ_and_follow_manual_seed(device):
     assert (rows_of(first) != rows_of(second)).all()
 
 
-def test_the_table_holds_the_embeddings(device):
-    module = make_embedding(device)
+def test_the_table_holds_the_embeddings(device, accumulate):
+    module = make_embedding(device, accumulate=accumulate)
     ids, rows = torch.tensor([9], device=device), torch.randn(1, DIM, device=device)
     module.table.insert_or_assign(ids, rows)
-    module(ids).sum().backward()
+    step_on(module, module(ids).sum())
     assert_close(module.table.find(ids)[0], rows - 0.1)
 
 
-def test_an_id_is_admitted_once_seen_often_enough(device):
-    module = make_embedding(device, admit_after=3)
+def test_an_id_is_admitted_once_seen_often_enough(device, accumulate):
+    module = make_embedding(device, admit_after=3, accumulate=accumulate)
     sizes = []
     for _ in range(3):
-        module(torch.tensor([7], device=device))
+        step_on(module, module(torch.tensor([7], device=device)).sum())
         sizes.append(len(module.table))
     assert sizes == [0, 0, 1]
 
 
-def test_custom_scores_choose_who_stays(device):
-    module = emberkv.torch.Embedding(2, DIM, policy="custom", device=device)
+def test_custom_scores_choose_who_stays(device, accumulate):
+    module = emberkv.torch.Embedding(2, DIM, policy="custom", device=device, accumulate=accumulate)
     ids = torch.tensor([1, 2, 3], device=device)
-    module(ids, scores=torch.tensor([5, 1, 9], device=device)).sum().backward()
+    step_on(module, module(ids, scores=torch.tensor([5, 1, 9], device=device)).sum())
     assert module.table.contains(ids).tolist() == [True, False, True]
     assert module.eval()(ids).shape == (3, DIM)
 
 
-def test_a_scheduler_sets_each_tables_rate(device):
+def test_a_scheduler_sets_each_tables_rate(device, accumulate):
     tables = {
         name: TableConfig(4, 1, optimizer=emberkv.SGD(lr), initializer=emberkv.Constant(0))
         for name, lr in {"slow": 1.0, "fast": 8.0}.items()
     }
-    collection = EmbeddingBagCollection(tables, device=device)
+    collection = EmbeddingBagCollection(tables, device=device, accumulate=accumulate)
     scheduler = torch.optim.lr_scheduler.ExponentialLR(collection.optimizer, gamma=0.5)
     inputs = dict.fromkeys(tables, torch.tensor([[1]], device=device))
     for _ in range(3):
-        sum(collection(inputs).values()).backward()
+        step_on(collection, sum(collection(inputs).values()))
         scheduler.step()
     assert [output.item() for output in collection(inputs).values()] == [-1.75, -14]
 
 
 def test_accumulated_gradients_make_one_update(device):
-    module = make_bag(device, optimizer=emberkv.Adagrad(lr=0.1), accumulate=True)
+    module = make_bag(device, optimizer=emberkv.Adagrad(lr=0.1))
     reference = reference_for(module, mode="sum")
     optimizer = torch.optim.Adagrad(reference.parameters(), lr=0.1)
     for _ in range(10):
@@ -105,7 +108,7 @@ def test_accumulated_gradients_make_one_update(device):
 
 @pytest.mark.parametrize("owner", ["optimizer", "model"])
 def test_zero_grad_discards_accumulated_gradients(device, owner):
-    module = make_embedding(device, accumulate=True)
+    module = make_embedding(device)
     expected = rows_of(module)
     expected[2] -= 0.2
     one, two = torch.tensor([[1], [2]], device=device)
@@ -116,9 +119,8 @@ def test_zero_grad_discards_accumulated_gradients(device, owner):
     assert_close(rows_of(module), expected)
 
 
-@pytest.mark.parametrize("accumulate", [False, True])
-def test_a_dense_optimizer_and_clipping_leave_the_tables_alone(device, accumulate):
-    module = make_embedding(device, accumulate=accumulate)
+def test_a_dense_optimizer_and_clipping_leave_tables_alone_that_update_in_backward(device):
+    module = make_embedding(device, accumulate=False)
     reference = reference_for(module)
     head = nn.Linear(DIM, 1, device=device)
     model = nn.Sequential(module, head)
@@ -136,9 +138,27 @@ def test_a_dense_optimizer_and_clipping_leave_the_tables_alone(device, accumulat
     assert_close(rows_of(module), reference.weight - 0.1 * reference.weight.grad)
 
 
+def test_a_table_with_its_own_rule_takes_only_the_step_and_the_clipping(device):
+    module = make_embedding(device)
+    reference = reference_for(module)
+    head = nn.Linear(DIM, 1, device=device)
+    model = nn.Sequential(module, head)
+    ids = random_ids(device, 8)
+    head(reference(ids)).sum().backward()
+    norm = nn.utils.clip_grad_norm_([reference.weight, *head.parameters()], 1)
+
+    dense = torch.optim.AdamW(model.parameters())
+    dense.zero_grad()
+    model(ids).sum().backward()
+    assert_close(nn.utils.clip_grad_norm_(model.parameters(), 1), norm)
+    for optimizer in (dense, module.optimizer):
+        optimizer.step()
+        assert_close(rows_of(module), reference.weight - 0.1 * reference.weight.grad)
+
+
 @pytest.mark.parametrize("unscale_first", [False, True])
 def test_a_grad_scaler_unscales_and_skips_overflows(device, unscale_first):
-    module = make_embedding(device, accumulate=True)
+    module = make_embedding(device)
     expected = rows_of(module)
     expected[1] -= 0.1 * (2 * 3 + 2 * 5)
     scaler = torch.amp.GradScaler(device, init_scale=1024)
@@ -154,47 +174,48 @@ def test_a_grad_scaler_unscales_and_skips_overflows(device, unscale_first):
 
 
 def test_a_grad_scaler_is_refused_without_accumulation(device):
-    module = make_embedding(device)
+    module = make_embedding(device, accumulate=False)
     scaler = torch.amp.GradScaler(device)
     scaler.scale(module(random_ids(device, 3)).sum()).backward()
     with pytest.raises(RuntimeError, match="accumulate=True"):
         scaler.step(module.optimizer)
 
 
-def test_trains_under_autocast(device):
-    module = make_bag(device)
+def test_trains_under_autocast(device, accumulate):
+    module = make_bag(device, accumulate=accumulate)
     reference = reference_for(module, mode="sum")
     head = nn.Linear(DIM, 2, device=device)
     batch, weights = random_bags(device), torch.rand(30, device=device).bfloat16()
     with torch.autocast(device, torch.bfloat16):
         output = module(*batch, weights)
         loss = head(output).sum() + head(reference(*batch, weights.float())).sum()
-    loss.backward()
+    step_on(module, loss)
     assert output.dtype == torch.float32
     assert_close(rows_of(module), reference.weight - 0.1 * reference.weight.grad)
 
 
-def test_trains_once_under_activation_checkpointing(device):
-    module, twin = make_embedding(device, seed=1), make_embedding(device, seed=1)
+def test_trains_once_under_activation_checkpointing(device, accumulate):
+    module, twin = (make_embedding(device, seed=1, accumulate=accumulate) for _ in range(2))
     ids = random_ids(device, 8)
-    checkpoint(lambda: loss_of(module(ids)), use_reentrant=False).backward()
-    loss_of(twin(ids)).backward()
+    step_on(module, checkpoint(lambda: loss_of(module(ids)), use_reentrant=False))
+    step_on(twin, loss_of(twin(ids)))
     assert_equal(rows_of(module), rows_of(twin))
 
 
 def test_casting_a_model_leaves_the_rows_as_they_are(device):
-    module = make_embedding(device, accumulate=True)
+    module = make_embedding(device)
     expected = rows_of(module)
     expected[1] -= 0.1
-    module.half()(torch.tensor([1], device=device)).sum().backward()
-    module.optimizer.step()
-    assert_close(rows_of(module), expected)
+    step_on(module, module.half()(torch.tensor([1], device=device)).sum())
+    assert module.table.dtype == torch.float32
+    assert_close(rows_of(module.float()), expected)
 
 
-def test_a_module_is_freed_at_once_and_its_table_and_outputs_outlive_it(device):
+def test_a_module_is_freed_at_once_and_its_table_and_outputs_outlive_it(device, accumulate):
     gc.disable()
     try:
-        module = make_embedding(device)
+        module = make_embedding(device, accumulate=accumulate)
+        step_on(module, module(torch.tensor([1], device=device)).sum())
         output, table = module(torch.tensor([1], device=device)), module.table
         engine = weakref.ref(module._engine)
         del module
@@ -224,8 +245,10 @@ def test_a_module_is_freed_at_once_and_its_table_and_outputs_outlive_it(device):
         ("scores", torch.ones(3).long(), ValueError, "scores are only for policy='custom'"),
     ],
 )
-def test_a_bad_argument_is_named_and_changes_nothing(device, name, value, error, message):
-    module = make_bag(device, check_offsets=True)
+def test_a_bad_argument_is_named_and_changes_nothing(
+    device, accumulate, name, value, error, message
+):
+    module = make_bag(device, check_offsets=True, accumulate=accumulate)
     if isinstance(value, torch.Tensor) and not value.is_meta:
         value = value.to(device)
     good = {"ids": torch.tensor([1, 2, 3]).to(device), "offsets": torch.tensor([0]).to(device)}
@@ -238,7 +261,9 @@ def test_a_bad_argument_is_named_and_changes_nothing(device, name, value, error,
     "option",
     [
         {"mode": "max"},
-        {"padding_idx": 0},
+        {"padding_idx": 0.5},
+        {"padding_idx": 2**63},
+        {"output_dtype": torch.float64},
         {"max_norm": 1.0},
         {"scale_grad_by_freq": True},
         {"dtype": torch.float64},
@@ -261,44 +286,51 @@ def test_a_collection_names_the_feature_at_fault():
         collection({"user": (ids, None, torch.ones(1, 1))})
 
 
-def test_trains_inside_distributed_data_parallel(device):
+def test_trains_inside_distributed_data_parallel(device, accumulate):
     torch.distributed.init_process_group(
         "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
     )
     try:
-        embedding = emberkv.torch.Embedding(9, 2, device=device)
+        embedding = emberkv.torch.Embedding(9, 2, device=device, accumulate=accumulate)
         model = torch.nn.Sequential(embedding, torch.nn.Linear(2, 1, device=device))
         wrapped = torch.nn.parallel.DistributedDataParallel(model)
         ids = torch.tensor([5], device=device)
         seen = []
         for _ in range(3):
             loss = wrapped(ids).sum()
-            loss.backward()
+            step_on(embedding, loss)
             seen.append(loss.item())
         assert seen[0] > seen[1] > seen[2]
     finally:
         torch.distributed.destroy_process_group()
 
 
-def test_an_output_that_the_loss_ignores_trains_nothing(device):
+def test_an_output_that_the_loss_ignores_trains_nothing(device, accumulate):
     config = emberkv.torch.TableConfig(9, 2, optimizer=emberkv.SGD(lr=0.1, weight_decay=1))
-    module = emberkv.torch.EmbeddingBagCollection({"a": config, "b": config}, device=device)
+    module = EmbeddingBagCollection(
+        {"a": config, "b": config}, device=device, accumulate=accumulate
+    )
     inputs = dict.fromkeys("ab", torch.tensor([[5]], device=device))
     before = module(inputs)
-    before["a"].sum().backward()
+    step_on(module, before["a"].sum())
     after = module(inputs)
     assert not torch.equal(after["a"], before["a"])
     assert torch.equal(after["b"], before["b"])
 
 
-def test_saved_tensors_may_be_moved_elsewhere(device):
+def test_saved_tensors_may_be_moved_elsewhere(device, accumulate):
     module = emberkv.torch.Embedding(
-        9, 1, optimizer=emberkv.SGD(lr=1), initializer=emberkv.Constant(0), device=device
+        9,
+        1,
+        optimizer=emberkv.SGD(lr=1),
+        initializer=emberkv.Constant(0),
+        device=device,
+        accumulate=accumulate,
     )
     ids = torch.tensor([5], device=device)
     with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
         losses = [module(ids).sum() for _ in range(20)]
-    sum(losses).backward()
+    step_on(module, sum(losses))
     assert module(ids).item() == -20
 
 

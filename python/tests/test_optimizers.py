@@ -30,7 +30,9 @@ def adam(o, w, g, state, step):
     b1, b2 = o.betas
     m = state["m"] = b1 * state["m"] + (1 - b1) * g
     v = state["v"] = b2 * state["v"] + (1 - b2) * g**2
-    return w - o.lr * np.sqrt(1 - b2**step) / (1 - b1**step) * m / (np.sqrt(v) + o.eps)
+    correction = np.sqrt(1 - b2**step)
+    eps = o.eps * correction if o.eps_after_correction or isinstance(o, emberkv.AdamW) else o.eps
+    return w - o.lr * correction / (1 - b1**step) * m / (np.sqrt(v) + eps)
 
 
 def ftrl(o, w, g, state, step):
@@ -48,18 +50,20 @@ def ftrl(o, w, g, state, step):
         (emberkv.Adagrad(lr=0.1, eps=0.01, initial_accumulator=0.5, weight_decay=0.2), adagrad),
         (emberkv.RowwiseAdagrad(lr=0.1, eps=0.01, initial_accumulator=0.5), adagrad),
         (emberkv.Adam(lr=0.1, betas=(0.8, 0.9), eps=0.01, weight_decay=0.2), adam),
+        (emberkv.Adam(lr=0.1, betas=(0.8, 0.9), eps=0.01, eps_after_correction=True), adam),
         (emberkv.AdamW(lr=0.1, betas=(0.8, 0.9), eps=0.01, weight_decay=0.2), adam),
         (emberkv.Ftrl(lr=0.1, beta=1, l1=0.3, l2=2, initial_accumulator=0.1), ftrl),
     ],
-    ids=["sgd", "adagrad", "rowwise_adagrad", "adam", "adamw", "ftrl"],
+    ids=["sgd", "adagrad", "rowwise_adagrad", "adam", "dense_adam", "adamw", "ftrl"],
 )
-def test_follows_its_formula(device, optimizer, formula):
-    module = make_embedding(device, optimizer=optimizer)
+def test_follows_its_formula(device, accumulate, optimizer, formula):
+    module = make_embedding(device, optimizer=optimizer, accumulate=accumulate)
     rows = rows_of(module).double().numpy(force=True)
     states = defaultdict(lambda: defaultdict(float))
     for step in range(1, 41):
         ids, gradient = random_ids("cpu", 12), torch.randn(12, DIM)
         module(ids.to(device)).backward(gradient.to(device))
+        module.optimizer.step()
         for i in ids.unique().tolist():
             summed = gradient[ids == i].double().sum(0).numpy()
             rows[i] = formula(optimizer, rows[i], summed, states[i], step)

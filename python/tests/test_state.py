@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import DIM, assert_close, assert_equal, make_bag, random_bags, rows_of, train
+from support import DIM, assert_close, assert_equal, make_bag, random_bags, rows_of, step_on, train
 from torch import nn
 
 import emberkv
@@ -52,7 +52,7 @@ def assert_train_alike(first, second):
         {},
         {"policy": "lfu", "optimizer": emberkv.Ftrl(lr=0.1)},
         {"dtype": torch.bfloat16, "optimizer": emberkv.RowwiseAdagrad(lr=0.1)},
-        {"optimizer": emberkv.SGD(lr=0.1), "accumulate": True, "seed": 2**64 - 1},
+        {"optimizer": emberkv.SGD(lr=0.1), "accumulate": False, "seed": 2**64 - 1},
     ],
 )
 def test_training_continues_as_if_never_stopped(device, options):
@@ -68,9 +68,10 @@ def test_training_continues_as_if_never_stopped(device, options):
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
-def test_a_copy_trains_alike_and_on_its_own(device, duplicate):
-    original = trained(crowded_bag(device))
+def test_a_copy_trains_alike_and_on_its_own(device, accumulate, duplicate):
+    original = trained(crowded_bag(device, accumulate=accumulate))
     twin = duplicate(original)
+    assert twin.accumulate == accumulate
     assert_train_alike(original, twin)
     before = original.state_dict()
     trained(twin).optimizer.param_groups[0]["lr"] = 5
@@ -81,7 +82,7 @@ def test_a_copy_trains_alike_and_on_its_own(device, duplicate):
 def test_custom_scores_are_restored(device):
     original, restored = make_bag(device, policy="custom"), make_bag(device, policy="custom")
     ids = torch.tensor([[4, 5]], device=device)
-    original(ids, scores=ids * 100)
+    step_on(original, original(ids, scores=ids * 100).sum())
     restored.load_state_dict(original.state_dict())
     assert restored.table.export()[2].tolist() == [400, 500]
 
@@ -109,8 +110,8 @@ def test_a_pickled_module_follows_map_location(gpu, tmp_path):
     assert_close(rows_of(loaded), rows_of(module).cpu())
 
 
-def test_a_model_moves_between_devices(gpu):
-    stays = trained(crowded_bag("cpu", accumulate=True))
+def test_a_model_moves_between_devices(gpu, accumulate):
+    stays = trained(crowded_bag("cpu", accumulate=accumulate))
     moves = copy.deepcopy(stays)
     table = moves.table
     batches = [random_bags("cpu", ids=12) for _ in range(5)]
@@ -171,8 +172,9 @@ def test_format_1_still_opens(device):
 def test_counts_are_not_halved_while_they_are_restored(device, monkeypatch):
     monkeypatch.setattr("emberkv._hash_table._PAGE_ELEMENTS", 2 * (DIM + 4))
     module = emberkv.torch.Embedding(10, DIM, policy="lfu", device=device)
-    module(torch.arange(10, device=device).repeat(16)[:155])  # 160 uses would halve them.
+    train(module, [(torch.arange(10, device=device).repeat(16)[:155],)])
     saved = module.state_dict()
+    assert saved["tables.table.scores"].sum() == 155  # 160 uses would halve them.
     module.load_state_dict(saved)
     assert_equal(module.state_dict(), saved)
 
@@ -186,7 +188,7 @@ def test_a_table_that_cannot_grow_leaves_the_contents_of_the_others(monkeypatch)
         raise MemoryError
 
     module = collection(10)
-    module({"a": torch.tensor([[7]])})
+    step_on(module, module({"a": torch.tensor([[7]])})["a"].sum())
     before = module.state_dict()
     monkeypatch.setattr(module.tables["b"], "reserve", out_of_memory)
     with pytest.raises(MemoryError):

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
-from support import DIM, assert_equal, loss_of, make_bag, random_bags
+from support import DIM, assert_equal, make_bag, random_bags, step_on, train
 
 import emberkv
 from emberkv.torch import Bags, Embedding, EmbeddingBag, EmbeddingBagCollection, TableConfig
@@ -47,39 +47,40 @@ def test_a_table_prefetches(device):
 
 @pytest.mark.parametrize("dtype", [torch.int64, torch.int32])
 @pytest.mark.parametrize("kind", [Embedding, EmbeddingBag])
-def test_a_module_prefetches(device, kind, dtype):
-    module = kind(4000, 4, hbm_budget=1000 * 16, device=device)
+def test_a_module_prefetches(device, accumulate, kind, dtype):
+    module = kind(4000, 4, hbm_budget=1000 * 16, device=device, accumulate=accumulate)
     fill(module.table)
     ids = torch.from_numpy(COLD).to(device, dtype).view(10, 5)
     module.prefetch(ids)
     if dtype != torch.int64:  # The forward converts these again, so the table cannot know them.
         module.prefetch(ids[:0])
-    assert hbm_hits_of(module.table, lambda: module(ids)) == len(COLD)
+    assert hbm_hits_of(module.table, lambda: step_on(module, module(ids).sum())) == len(COLD)
 
 
-def test_a_collection_prefetches_for_the_tables_that_have_tiers(device):
+def test_a_collection_prefetches_for_the_tables_that_have_tiers(device, accumulate):
     module = EmbeddingBagCollection(
         {"small": TableConfig(10, 4), "large": TableConfig(4000, 4, hbm_budget=1000 * 16)},
         device=device,
+        accumulate=accumulate,
     )
     large = fill(module.tables["large"])
     ids = torch.from_numpy(COLD).to(device)
     inputs = {"small": ids[:4].view(2, 2), "large": Bags(ids, ids.new_zeros(1))}
     module.prefetch(inputs)
-    assert hbm_hits_of(large, lambda: module(inputs)) == len(COLD)
+    assert hbm_hits_of(large, lambda: step_on(module, module(inputs)["large"].sum())) == len(COLD)
     with pytest.raises(ValueError, match="a feature in inputs"):
         module.prefetch({"other": ids})
 
 
 @pytest.mark.parametrize("rows", [0, 10, None])
-def test_tiers_and_prefetches_do_not_change_training(device, rows):
-    options = {"optimizer": emberkv.Adagrad(0.1), "seed": 1}
+def test_tiers_and_prefetches_do_not_change_training(device, accumulate, rows):
+    options = {"optimizer": emberkv.Adagrad(0.1), "seed": 1, "accumulate": accumulate}
     plain = make_bag(device, **options)
     tiered = make_bag(device, hbm_budget=rows and rows * 2 * DIM * 4, **options)
     for batch, (ids, offsets) in pairwise(random_bags(device) for _ in range(20)):
         tiered.prefetch(ids.clone(), offsets)  # Nothing else keeps the clone alive.
         for module in (plain, tiered):
-            loss_of(module(*batch)).backward()
+            train(module, [batch])
     assert_equal(tiered.state_dict(), plain.state_dict())
     assert_equal(copy.deepcopy(tiered).state_dict(), plain.state_dict())
 
@@ -92,8 +93,8 @@ def test_a_checkpoint_loads_under_another_budget(device, tmp_path):
         assert (loaded.find(KEYS)[0] == KEYS[:, None]).all()
 
 
-def test_a_prefetch_follows_the_current_stream_without_waiting(gpu):
-    module = Embedding(4000, 4, hbm_budget=1000 * 16, device=gpu)
+def test_a_prefetch_follows_the_current_stream_without_waiting(gpu, accumulate):
+    module = Embedding(4000, 4, hbm_budget=1000 * 16, device=gpu, accumulate=accumulate)
     fill(module.table)
     cold = torch.from_numpy(COLD).to(gpu)
     ids = torch.zeros_like(cold)
@@ -104,19 +105,20 @@ def test_a_prefetch_follows_the_current_stream_without_waiting(gpu):
     busy_until = torch.cuda.current_stream().record_event()
     module.prefetch(ids)
     assert not busy_until.query()
-    assert hbm_hits_of(module.table, lambda: module(ids)) == len(COLD)
+    assert hbm_hits_of(module.table, lambda: step_on(module, module(ids).sum())) == len(COLD)
 
 
-def test_a_graphs_replay_waits_for_a_prefetchs_turn(gpu):
-    module = Embedding(4000, 4, hbm_budget=1000 * 16, optimizer=emberkv.SGD(1), device=gpu)
+def test_a_graphs_replay_waits_for_a_prefetchs_turn(gpu, accumulate):
+    options = {"optimizer": emberkv.SGD(1), "accumulate": accumulate}
+    module = Embedding(4000, 4, hbm_budget=1000 * 16, device=gpu, **options)
     fill(module.table)
     batches = [torch.randperm(4000, device=gpu)[:300] for _ in range(40)]
     ids, side, graph = batches[0].clone(), torch.cuda.Stream(), torch.cuda.CUDAGraph()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
-        module(ids).sum().backward()
+        step_on(module, module(ids).sum())
     with torch.cuda.graph(graph):
-        module(ids).sum().backward()
+        step_on(module, module(ids).sum())
     for batch, coming in pairwise([*batches[1:], ids]):
         ids.copy_(batch)
         module.prefetch(coming)
