@@ -16,7 +16,9 @@ RANKS = Path(__file__).parent / "ranks"
 
 
 def checks_in(program):
-    return re.findall(r"^@(?:on_each_group|on_all_ranks)\ndef (\w+)", program.read_text(), re.M)
+    return re.findall(
+        r"^@(?:on_each_group|in_both_modes|on_all_ranks)\ndef (\w+)", program.read_text(), re.M
+    )
 
 
 @functools.cache
@@ -48,14 +50,27 @@ def assert_passed(check, printed, ranks):
     pytest.fail("an earlier check has ended the launch", pytrace=False)
 
 
+def assert_ended_well(printed):
+    assert printed.endswith("exit status 0\n"), printed[-4000:]
+    assert "never been stepped" not in printed
+
+
 LAUNCHES = [
     ("gloo", 4, "cpu"),
     pytest.param("nccl", 1, "cuda:0", marks=needs_gpu),
     pytest.param("gloo", 2, "cuda:0", marks=needs_gpu),
 ]
+CHECKS = [
+    check
+    for program in ("replicas.py", "rules.py", "saving.py", "training.py")
+    for check in checks_in(RANKS / program)
+]
+needs_torchrec = pytest.mark.skipif(
+    not importlib.util.find_spec("torchrec"), reason="needs torchrec"
+)
 
 
-@pytest.mark.parametrize("check", checks_in(RANKS / "training.py") + checks_in(RANKS / "saving.py"))
+@pytest.mark.parametrize("check", CHECKS)
 @pytest.mark.parametrize(("backend", "ranks", "device"), LAUNCHES)
 def test_ranks(backend, ranks, device, check):
     assert_passed(check, launch("main.py", backend, ranks, device), ranks)
@@ -63,8 +78,7 @@ def test_ranks(backend, ranks, device, check):
 
 @pytest.mark.parametrize(("backend", "ranks", "device"), LAUNCHES)
 def test_the_launch_ends_well(backend, ranks, device):
-    printed = launch("main.py", backend, ranks, device)
-    assert printed.endswith("exit status 0\n"), printed[-4000:]
+    assert_ended_well(launch("main.py", backend, ranks, device))
 
 
 @pytest.mark.parametrize("mishap", ["death_in_a_step", "death_in_a_save", "silence"])
@@ -72,7 +86,19 @@ def test_a_rank_fails_when_another_is_gone(mishap):
     assert_passed(mishap, launch("main.py", *LAUNCHES[0]), 1)
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("torchrec"), reason="needs torchrec")
+@needs_torchrec
 @pytest.mark.parametrize("check", checks_in(RANKS / "with_torchrec.py"))
 def test_torchrec(check):
     assert_passed(check, launch("with_torchrec.py", "gloo", 2, "cpu"), 2)
+
+
+@needs_torchrec
+def test_the_launch_with_torchrec_ends_well():
+    assert_ended_well(launch("with_torchrec.py", "gloo", 2, "cpu"))
+
+
+@needs_torchrec
+def test_the_manuals_snippets_run():
+    printed = launch("manual.py", "gloo", 2, "cpu")
+    assert_passed("the_snippets", printed, 2)
+    assert_ended_well(printed)

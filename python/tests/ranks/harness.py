@@ -3,8 +3,9 @@
 import os
 import sys
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import wraps
 from pathlib import Path
 
 import torch
@@ -26,6 +27,7 @@ class Team:
 
     size: int
     always_routes: bool = True
+    accumulate: bool = True
 
     @property
     def group(self):
@@ -53,6 +55,7 @@ class Team:
         return self._make(kind.load, [path], options)
 
     def _make(self, make, arguments, options):
+        options = {"accumulate": self.accumulate} | options
         module = make(*arguments, group=self.group, device=DEVICE, **options)
         module._always_routes = self.always_routes
         return module
@@ -84,6 +87,19 @@ def on_each_group(check):
             check(team)
 
     _checks.append((check.__name__, run))
+    return check
+
+
+def in_both_modes(check):
+    """On each group, with rows that wait for a step, and with rows that update in backward."""
+
+    @on_each_group
+    @wraps(check)
+    def run(team):
+        for accumulate in (True, False):
+            torch.manual_seed(0)
+            check(replace(team, accumulate=accumulate))
+
     return check
 
 

@@ -2,6 +2,8 @@
 
 import harness
 import mishaps
+import replicas  # noqa: F401
+import rules  # noqa: F401
 import saving  # noqa: F401
 import torch.distributed as dist
 import training  # noqa: F401

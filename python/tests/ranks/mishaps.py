@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from harness import FOLDER, TIMEOUT, reporting
-from model import TABLES
+from model import TABLES, step_on
 
 from emberkv.torch import EmbeddingBagCollection, ShardedEmbeddingBagCollection
 
@@ -50,10 +50,10 @@ def in_a_step(module, dies):
 
 def in_a_save(module, dies):
     path = FOLDER / "survives"
-    module(INPUTS)["item"].sum().backward()
+    step_on(module, module(INPUTS)["item"].sum())
     module.save(path)
     saved = EmbeddingBagCollection.load(path).state_dict()
-    module(INPUTS)["item"].sum().backward()
+    step_on(module, module(INPUTS)["item"].sum())
     if dies:
         module.save(path, progress=lambda done, total: die() if done else None)
 

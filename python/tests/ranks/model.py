@@ -22,6 +22,7 @@ MODES = {"seen": "mean", "who": "sum", "tags": "sum", "bought": "sum"}
 
 def pair(team, tables=TABLES, features=FEATURES, mode=MODES, **options):
     """A sharded module and a local one. Only rank 0 is given the right seed."""
+    options = {"accumulate": team.accumulate} | options
     sharded = team.bags(tables, features, mode=mode, seed=5 + team.rank, **options)
     return sharded, EmbeddingBagCollection(
         tables, features, mode=mode, seed=5, device=DEVICE, **options
@@ -65,13 +66,21 @@ def loss_of(outputs, team=None):
     return total * team.size if team else total
 
 
-def train_both(team, sharded, local, batches, **how):
+def step_on(module, loss):
+    loss.backward()
+    module.optimizer.step()
+
+
+def train_both(team, sharded, local, batches, steps=True, **how):
     for step, batch in enumerate(batches):
         samples = own_samples(team, step)
         ours, theirs = sharded(inputs_of(batch, samples, **how)), local(inputs_of(batch, **how))
         assert_close(ours, {name: output[samples] for name, output in theirs.items()})
         loss_of(ours, team).backward()
         loss_of(theirs).backward()
+        if steps:
+            sharded.optimizer.step()
+            local.optimizer.step()
 
 
 def assert_close(actual, expected):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from harness import DEVICE, FOLDER, Team, on_all_ranks, on_each_group, teams
+from harness import DEVICE, FOLDER, Team, in_both_modes, on_all_ranks, on_each_group, teams
 from model import (
     FEATURES,
     MODES,
@@ -17,6 +17,7 @@ from model import (
     loss_of,
     pair,
     random_batch,
+    step_on,
     train_both,
 )
 
@@ -29,7 +30,7 @@ def savers():
 
 
 def path_of(team, name):
-    return FOLDER / f"{name}-{team.size}-{team.always_routes}"
+    return FOLDER / f"{name}-{team.size}-{team.always_routes}-{team.accumulate}"
 
 
 def bytes_read():
@@ -48,7 +49,7 @@ def three_ranks_save_and_any_number_goes_on_training():
     for team in teams():
         local = EmbeddingBagCollection(TABLES, FEATURES, mode=MODES, seed=5, device=DEVICE)
         for batch in before:
-            loss_of(local(inputs_of(batch))).backward()
+            step_on(local, loss_of(local(inputs_of(batch))))
         if team.size == 1:
             assert_is_share(team, EmbeddingBagCollection.load(FOLDER / "three"), local)
         made, existing = team.load(FOLDER / "three"), team.bags(TABLES, FEATURES, mode=MODES)
@@ -64,7 +65,7 @@ def each_rank_reads_about_its_share():
     for writers in (savers(), Team(1)):
         if writers.has_me:
             sharded = writers.sequences({"table": TableConfig(60_000, 64)})
-            sharded({"table": ids[writers.rank :: writers.size]})
+            step_on(sharded, sharded({"table": ids[writers.rank :: writers.size]})["table"].sum())
             sharded.save(FOLDER / "large")
         dist.barrier()
 
@@ -87,7 +88,7 @@ def each_rank_reads_about_its_share():
 @on_each_group
 def ranks_load_what_a_local_module_has_saved(team):
     _, local = pair(team)
-    loss_of(local(inputs_of(random_batch()))).backward()
+    step_on(local, loss_of(local(inputs_of(random_batch()))))
     if team.rank == 0:
         local.save(path_of(team, "local"))
     dist.barrier(team.group)
@@ -96,7 +97,7 @@ def ranks_load_what_a_local_module_has_saved(team):
     assert_is_share(team, loaded, local)
 
 
-@on_each_group
+@in_both_modes
 def deltas_follow_a_full_save(team):
     tables = {name: replace(table, track_changes=True) for name, table in TABLES.items()}
     sharded, local = pair(team, tables)
@@ -107,6 +108,28 @@ def deltas_follow_a_full_save(team):
     loaded.load_from(path_of(team, "delta"))
     assert_is_share(team, loaded, local)
     assert loaded.tables["item"].capacity == 8000 // team.size
+
+
+@on_each_group
+def tables_that_follow_an_optimizer_go_on_from_its_state(team):
+    def train(batch):
+        train_both(team, sharded, local, [batch], steps=False)
+        for optimizer in optimizers:
+            optimizer.step()
+
+    tables = {name: replace(table, optimizer=None, padding_idx=0) for name, table in TABLES.items()}
+    (saved, local), existing = pair(team, tables), pair(team, tables)[0]
+    sharded, path, batch = saved, path_of(team, "following"), random_batch()
+    optimizers = [torch.optim.Adam(each.parameters(), 0.01, eps=1e-3) for each in (saved, local)]
+    train(batch)
+    saved.save(path)
+    existing.load_from(path)
+    state = local.state_dict()
+    for sharded in (existing, team.load(path)):
+        local.load_state_dict(state)
+        optimizers[0] = torch.optim.Adam(sharded.parameters(), 0.01, eps=1e-3)
+        train(batch)
+        assert_is_share(team, sharded, local)
 
 
 @on_each_group
@@ -125,7 +148,7 @@ def a_save_that_fails_on_one_rank_fails_on_all_and_changes_nothing(team):
     sharded.save(path)
     dist.barrier(team.group)
     files = sorted(path.rglob("*"))
-    loss_of(sharded(inputs_of(random_batch()))).backward()
+    step_on(sharded, loss_of(sharded(inputs_of(random_batch()))))
 
     def fill_the_disk(done, total):
         if team.rank == team.size - 1:
@@ -170,7 +193,7 @@ def a_state_dict_loads_only_on_its_own_rank(team):
 def a_rank_that_gets_no_ids_keeps_time():
     module = ShardedEmbeddingCollection({"t": TableConfig(400, 2)}, device=DEVICE)
     for ids in [torch.tensor([1])] * 12 + [torch.arange(100, 130)]:
-        module({"t": ids.to(DEVICE)})["t"].sum().backward()
+        step_on(module, module({"t": ids.to(DEVICE)})["t"].sum())
     module.save(FOLDER / "time")
     whole = emberkv.HashTable.load(FOLDER / "time")
     whole.expire(5)

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
-from harness import DEVICE, on_each_group
+from harness import DEVICE, in_both_modes, on_each_group
 from model import (
     FEATURES,
     SAMPLES,
@@ -20,6 +20,7 @@ from model import (
     own_samples,
     pair,
     random_batch,
+    step_on,
     train_both,
 )
 from torch import nn
@@ -51,7 +52,7 @@ def watching_exchanges(team):
         yield seen
 
 
-@on_each_group
+@in_both_modes
 def any_number_of_ranks_trains_the_same_model(team):
     sharded, local = pair(team)
     train_both(team, sharded, local, batches(6), weighted=["tags"])
@@ -60,7 +61,7 @@ def any_number_of_ranks_trains_the_same_model(team):
     assert len(sharded.tables["item"]) > 10
 
 
-@on_each_group
+@in_both_modes
 def a_large_batch_with_hot_ids_gives_the_same_bits_every_time(team):
     tables = {
         name: TableConfig(40_000, dim, optimizer=emberkv.SGD(lr=1e-5))
@@ -76,7 +77,7 @@ def a_large_batch_with_hot_ids_gives_the_same_bits_every_time(team):
     torch.testing.assert_close(*exports, rtol=0, atol=0)
 
 
-@on_each_group
+@in_both_modes
 def many_tables_with_few_ids_each(team):
     tables = {
         str(number): TableConfig(200, 4 * (1 + number % 3), dtype=dtype)
@@ -89,7 +90,7 @@ def many_tables_with_few_ids_each(team):
         assert_close(sharded(inputs_of(batch)), local(inputs_of(batch)))
 
 
-@on_each_group
+@in_both_modes
 def steps_count_on_ranks_that_get_no_ids(team):
     sharded, local = pair(team)
     one_id, nothing = batches(2, ids=1), batches(1, longest=0)
@@ -100,18 +101,20 @@ def steps_count_on_ranks_that_get_no_ids(team):
     assert sharded.state_dict()["tables.item.steps"] == 4
 
 
-@on_each_group
+@in_both_modes
 def sequences_give_each_id_its_row(team):
     sharded = team.sequences(TABLES, FEATURES, seed=5)
-    local = EmbeddingBagCollection(TABLES, FEATURES, seed=5, device=DEVICE)
+    local = EmbeddingBagCollection(
+        TABLES, FEATURES, seed=5, device=DEVICE, accumulate=team.accumulate
+    )
     for step in range(4):
         ids = {name: torch.randint(-20, 20, (SAMPLES, 5)).to(DEVICE) for name in FEATURES}
         samples = own_samples(team, step)
         ours = sharded({name: each[samples] for name, each in ids.items()})
         theirs = local({name: each.view(-1, 1) for name, each in ids.items()})
         assert_close(ours, {name: theirs[name].view(SAMPLES, 5, -1)[samples] for name in ids})
-        loss_of(ours, team).backward()
-        loss_of(theirs).backward()
+        step_on(sharded, loss_of(ours, team))
+        step_on(local, loss_of(theirs))
     assert_is_share(team, sharded, local)
 
 
@@ -126,7 +129,7 @@ class Model(nn.Module):
         return self.top(torch.cat([*self.embeddings(inputs).values()], dim=1)).square().sum()
 
 
-@on_each_group
+@in_both_modes
 def ddp_scales_dense_and_sparse_gradients_alike(team):
     sharded, local = pair(team)
     ours = DistributedDataParallel(Model(sharded), process_group=team.group)
@@ -143,7 +146,7 @@ def ddp_scales_dense_and_sparse_gradients_alike(team):
     assert_is_share(team, sharded, local)
 
 
-@on_each_group
+@in_both_modes
 def the_next_ids_travel_during_this_step(team):
     tiered = {name: replace(table, hbm_budget=1000) for name, table in TABLES.items()}
     for tables in (TABLES, tiered):
@@ -154,8 +157,8 @@ def the_next_ids_travel_during_this_step(team):
         for step, batch in enumerate(data[:-1]):
             with watching_exchanges(team) as seen:
                 current, coming = coming, sharded.route(inputs[step + 1])
-                loss_of(sharded(current), team).backward()
-            loss_of(local(inputs_of(batch))).backward()
+                step_on(sharded, loss_of(sharded(current), team))
+            step_on(local, loss_of(local(inputs_of(batch))))
         assert_is_share(team, sharded, local)
         assert bool(seen) == team.always_routes
         if team.always_routes:  # The next counts, these rows, the next ids, these gradients.
@@ -163,12 +166,12 @@ def the_next_ids_travel_during_this_step(team):
     assert sharded.tables["item"].statistics().host_tier.hits > 0
 
 
-@on_each_group
+@in_both_modes
 def the_bytes_moved_are_those_of_the_formula(team):
     sharded, _ = pair(team)
     inputs = inputs_of(random_batch(), own_samples(team, 0))
     with watching_exchanges(team) as seen:
-        loss_of(sharded(inputs)).backward()
+        step_on(sharded, loss_of(sharded(inputs)))
 
     expected = 8 * (len(TABLES) + 2) * (team.size - 1)
     for name, table in TABLES.items():
@@ -181,7 +184,7 @@ def the_bytes_moved_are_those_of_the_formula(team):
     assert (totals[0] > 1000) == (team.size > 1)
 
 
-@on_each_group
+@in_both_modes
 def counts_and_scores_see_every_use(team):
     tables = {
         "lfu": TableConfig(4000, 4, policy="lfu"),
@@ -199,21 +202,21 @@ def counts_and_scores_see_every_use(team):
     assert local.tables["admits"].statistics().refusals > 0
 
 
-@on_each_group
+@in_both_modes
 def weights_get_their_gradients(team):
     sharded, local = pair(team)
     batch, samples = random_batch(), own_samples(team, 1)
     weights = [batch[name][2].requires_grad_() for name in ("tags", "who")]
     how = {"weighted": ["tags", "who"]}
-    loss_of(sharded(inputs_of(batch, samples, **how)), team).backward()
+    step_on(sharded, loss_of(sharded(inputs_of(batch, samples, **how)), team))
     ours = torch.cat([torch.zeros_like(w) if w.grad is None else w.grad for w in weights])
     dist.all_reduce(ours, group=team.group)
     theirs = torch.autograd.grad(loss_of(local(inputs_of(batch, **how))), weights)
     assert_close(ours / team.size, torch.cat(theirs))
 
 
-@on_each_group
-def evaluation_changes_nothing(team):
+@in_both_modes
+def evaluation_inserts_nothing(team):
     sharded, local = pair(team, include_last_offset=True)
     inputs = {
         "seen": Bags(on_device([7, 8, 7, -1]), on_device([0, 1, 1, 4])),
@@ -221,15 +224,17 @@ def evaluation_changes_nothing(team):
     }
     outputs = sharded.eval()(inputs)
     assert_close(outputs, local.eval()(inputs))
-    assert not outputs["seen"].requires_grad
+    assert outputs["seen"].requires_grad == team.accumulate
+    if team.accumulate:
+        step_on(sharded, loss_of(outputs))
     assert [*map(len, sharded.tables.values())] == [0, 0, 0]
 
 
 @on_each_group
 def accumulation_makes_one_update_or_none_on_any_rank(team):
-    sharded, local = pair(team, accumulate=True)
+    sharded, local = pair(team)
     for _ in range(2):
-        train_both(team, sharded, local, batches(2))
+        train_both(team, sharded, local, batches(2), steps=False)
         sharded.optimizer.step()
         local.optimizer.step()
     assert_is_share(team, sharded, local)
@@ -244,7 +249,7 @@ def accumulation_makes_one_update_or_none_on_any_rank(team):
     assert sharded.state_dict()["tables.user.steps"] == 2
 
 
-@on_each_group
+@in_both_modes
 def torch_compile_leaves_the_exchange_out_of_its_graphs(team):
     if team.size == 1:
         sharded, local = pair(team)
@@ -252,7 +257,7 @@ def torch_compile_leaves_the_exchange_out_of_its_graphs(team):
         assert_is_share(team, sharded, local)
 
 
-@on_each_group
+@in_both_modes
 def bad_offsets_raise_on_every_rank_and_only_for_their_batch(team):
     if not team.always_routes:
         return
@@ -267,7 +272,7 @@ def bad_offsets_raise_on_every_rank_and_only_for_their_batch(team):
     assert_is_share(team, sharded, local)
 
 
-@on_each_group
+@in_both_modes
 def misuse_is_named(team):
     sharded, _ = pair(team)
     inputs = inputs_of(random_batch())
