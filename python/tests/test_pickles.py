@@ -118,6 +118,27 @@ def make_model():
     return model, optimizer
 
 
+@pytest.mark.parametrize("follows", [True, False], ids=["a_new_adam", "their_own_optimizers"])
+def test_format_2_opens_whole_and_trains_on(device, follows):
+    """It holds what make_model() made."""
+
+    def assert_outputs(expected):
+        actual = outputs_of(model)
+        assert_close(actual[:-2], expected[:-2])
+        torch.testing.assert_close(actual[-2:], expected[-2:])  # To the precision of bfloat16.
+
+    saved = open_fixture(2, device)
+    model = saved["model"]
+    assert_outputs(saved["outputs"])
+    assert [module.accumulate for module in model.values()] == [True, False, True, True]
+    adam = torch.optim.Adam(model.parameters(), lr=0.1, betas=(0.8, 0.9))
+    backward(model)
+    for optimizer in [adam] if follows else [module.optimizer for module in model.values()]:
+        optimizer.step()
+    assert_outputs(saved["outputs_after_a_step"])
+    assert len(model["sequences"].tables["place"]) == 0
+
+
 def names_in(value):
     names = set()
 
