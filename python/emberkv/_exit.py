@@ -33,4 +33,5 @@ def _report() -> None:
         _core.fail_at_exit()
 
 
-os.register_at_fork(after_in_child=lambda: (_checks.clear(), _errors.clear()))
+os.register_at_fork(after_in_child=_checks.clear)
+os.register_at_fork(after_in_child=_errors.clear)

@@ -18,14 +18,14 @@ from emberkv._device import capturing
 _FRESH, _TRAINED = 2.0**-20, 2.0**-19
 
 _WRITTEN = (
-    "something has written to the parameter of an EmberKV module, as weight averaging, nn.init or a "
-    "hand-written update does, but the rows are not in it. Choose first values with initializer= or "
-    "from_pretrained(), train with a torch.optim optimizer, and copy rows with load_state_dict()"
+    "something has written to the parameter of an EmberKV module, as weight averaging, nn.init or "
+    "a hand-written update does, but the rows are not in it. Choose first values with initializer= "
+    "or from_pretrained(), train with a torch.optim optimizer, and copy rows with load_state_dict()"
 )
 _USED = (
-    "the loss uses the parameter of an EmberKV module, as a penalty over parameters() does, but the "
-    "rows are not in it. Leave that parameter out, and give the optimizer a weight_decay or put the "
-    "penalty on the module's outputs"
+    "the loss uses the parameter of an EmberKV module, as a penalty over parameters() does, but "
+    "the rows are not in it. Leave that parameter out, and give the optimizer a weight_decay or "
+    "put the penalty on the module's outputs"
 )
 _HOOKED = (
     "a hook changes the gradient of an EmberKV module's parameter, but the rows' gradient does not "
@@ -36,7 +36,7 @@ _HOOKED = (
 class _Watch:
     """Raises once a tensor is seen to have another value than it should.
 
-    The host must not wait for a GPU, so there it looks now and then, and learns of it a little late.
+    The host must not wait for a GPU, so there it looks now and then, and learns a little late.
     """
 
     def __init__(self, message: str) -> None:
@@ -97,8 +97,11 @@ class Anchor:
                 hooks[key] = _only_looking(hook)  # type: ignore[index]
         return self._zero.detach()
 
-    def check_unwritten(self) -> None:
+    def check_unwritten(self, gradient_was_taken: bool) -> None:
+        """An update by the zero that autograd.grad() gives leaves the value as it was."""
         version = self.parameter._version  # Writes through .data do not show in it.
+        if gradient_was_taken and version != self._version:
+            raise RuntimeError(_WRITTEN)
         self._writes.expect(self.parameter, self._value, wait=version != self._version)
         self._version = version
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from emberkv.torch._call import LOOK_UP, READ, Call, lend, with_dense_rows
 from emberkv.torch._pending import Batch
@@ -55,13 +54,28 @@ class _Embed(torch.autograd.Function):
         return tuple(outputs)
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+    @torch.compiler.disable  # A compiled function may call backward().
+    def backward(ctx: Any, *gradients: Tensor | None) -> Any:
+        if torch.is_grad_enabled():  # Under create_graph.
+            return _LastDerivative.apply(ctx, *gradients)
         [tape], wanted = ctx.saved_tensors, ctx.needs_input_grad
         of_anchor, of_ids = ctx.lookup.backward(gradients, tape, bool(ctx.sizes))
         of_weights = of_ids.split(ctx.sizes) if of_ids is not None else [None] * len(ctx.sizes)
         found = (None, None, of_anchor, *of_weights)
         return tuple([each if wants else None for each, wants in zip(found, wanted, strict=True)])
+
+
+class _LastDerivative(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, of_embed: Any, *gradients: Tensor | None) -> Any:
+        return _Embed.backward(of_embed, *gradients)
+
+    @staticmethod
+    def backward(ctx: Any, *unused: Tensor | None) -> None:
+        raise RuntimeError(
+            "the gradient of an EmberKV module's rows or weights cannot be differentiated. Take "
+            "the first gradient with respect to the module's output instead"
+        )
 
 
 class LocalLookup:

@@ -24,7 +24,7 @@ UPDATE = 4  # The forward uses and inserts the ids, and the backward updates the
 # A compiled graph needs the tape's size as a formula. That of a block of ids, shared out among
 # them, bounds it.
 _TAPE_BLOCK = 4096
-_TAPE_BYTES_AN_ID = {
+TAPE_BYTES_AN_ID = {
     contents: -(-_core.tape_bytes(_TAPE_BLOCK, *contents) // _TAPE_BLOCK)
     for contents in itertools.product((False, True), repeat=4)
 }
@@ -98,7 +98,7 @@ def tape_for_fold(ids: Tensor) -> Tensor:
 
 
 def _tape(contents: tuple[bool, ...], ids: int, beside: Tensor) -> Tensor:
-    return beside.new_empty((ids + _TAPE_BLOCK) * _TAPE_BYTES_AN_ID[contents], dtype=torch.uint8)
+    return beside.new_empty((ids + _TAPE_BLOCK) * TAPE_BYTES_AN_ID[contents], dtype=torch.uint8)
 
 
 def lend(tensor: Tensor | None) -> Any:

@@ -106,8 +106,7 @@ class Engine:
         self.anchor.move(device)
         self.rules.send_roles()
         if gradient is not None:
-            lost = RowGradient(gradient.accumulation, gradient.scale, self.torch_device)
-            self.anchor.parameter.grad = lost
+            self.anchor.parameter.grad = RowGradient(gradient.scale, self.torch_device)
 
     def stream(self) -> int:
         return current_stream(self.device)
@@ -132,7 +131,7 @@ class Engine:
             self._check_replicas()
             self.pending.before_forward()
         if self.shared.accumulate:
-            self.anchor.check_unwritten()
+            self.anchor.check_unwritten(self.pending.passed_by)
         lent = [*map(lend, outputs)]
         if tape is None:
             self.core.lookup(input, lent, self.stream())
@@ -183,8 +182,8 @@ class Engine:
             return
         if any(each is self.anchor.parameter for each in wrapper._module_parameters):
             raise RuntimeError(
-                "under DistributedDataParallel each rank would train a copy of this EmberKV module's "
-                "rows, and they would drift apart. Use ShardedEmbeddingBagCollection or "
+                "under DistributedDataParallel each rank would train a copy of this EmberKV "
+                "module's rows, and they would drift apart. Use ShardedEmbeddingBagCollection or "
                 "ShardedEmbeddingCollection, whose tables all ranks share"
             )
 
@@ -194,7 +193,7 @@ class _LastCheck:
 
     def __init__(self, core: _core.Embeddings) -> None:
         self.run = weakref.finalize(self, _report_bad_offsets, core)
-        self.run.atexit = False
+        self.run.atexit = False  # type: ignore[misc]
 
 
 def _report_bad_offsets(core: _core.Embeddings) -> None:

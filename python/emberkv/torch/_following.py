@@ -20,7 +20,7 @@ _WAY_OUT = (
 
 def translate(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> Optimizer:
     """All but the rate."""
-    kind = _kind_of(type(optimizer))
+    kind = _kind_of(type(optimizer))  # type: ignore[arg-type]
     if kind is None:
         raise RuntimeError(
             f"an EmberKV table follows SGD, Adagrad, Adam, SparseAdam and AdamW, but not "

@@ -1,19 +1,22 @@
 """What a module's parameter has for its `.grad`: a tensor that stands for the rows' gradient.
 
-It sees what is done to it. Scaling it is only noted, for the step to apply, and its norm is computed
-only when someone asks. Whatever else reads it gets the sums of the ids that have any, since all
-other rows' gradients are zero. What cannot be done exactly raises.
+It sees what is done to it. Scaling it is only noted, for the step to apply, and its norm is
+computed only when someone asks. Whatever else reads it gets the sums of the ids that have any,
+since all other rows' gradients are zero. What cannot be done exactly raises.
 """
 
 from __future__ import annotations
 
 import math
+import sys
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils._foreach_utils import _foreach_supported_types
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -28,8 +31,10 @@ aten = torch.ops.aten
 
 @dataclass
 class Scale:
-    """What has been done to a gradient. Its aliases share one."""
+    """Which sums a gradient stands for, and what has been done to it. Its aliases share one."""
 
+    accumulation: Accumulation
+    edition: int = 0  # Of the accumulation. A copy has no sums of its own, and so falls behind.
     factor: float = 1.0
     times: Tensor | None = None
     zeroed: bool = False
@@ -42,22 +47,38 @@ class Scale:
     def applied_to(self, values: Tensor) -> Tensor:
         return values * (self.factor if self.times is None else self.factor * self.times)
 
+    def become(self, other: Scale) -> None:
+        vars(self).update(vars(other), norm=None)
+
     def native(self, over: Tensor | None = None, overflow: Tensor | None = None) -> _core.Scaling:
+        """It keeps none of the tensors alive."""
         return _core.Scaling(self.factor, lend(self.times), lend(over), lend(overflow))
 
 
 class RowGradient(Tensor):
-    accumulation: Accumulation
     scale: Scale
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
-    def __new__(cls, accumulation: Accumulation, scale: Scale, device: torch.device) -> RowGradient:
+    def __new__(cls, scale: Scale, device: torch.device) -> RowGradient:
         gradient: RowGradient = Tensor._make_wrapper_subclass(
             cls, (1,), dtype=torch.float32, device=device
         )
-        gradient.accumulation, gradient.scale = accumulation, scale
+        gradient.scale = scale
         return gradient
+
+    @property
+    def accumulation(self) -> Accumulation:
+        return self.scale.accumulation
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, other: Tensor) -> None:
+        if _assign(aten.copy_, self, other) is NotImplemented:
+            raise _refusal("setting .data")
 
     @classmethod
     @torch.compiler.disable
@@ -69,7 +90,7 @@ class RowGradient(Tensor):
         result = NotImplemented if handler is None else handler(op, *args, **kwargs)
         return _read(op, args, kwargs) if result is NotImplemented else result
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return "RowGradient(see the module's gradient() for its ids and sums)"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -82,13 +103,16 @@ class RowGradient(Tensor):
         return self.read_values().tolist()
 
     def numpy(self, *, force: bool = False) -> Any:
-        return self.read_values().numpy(force=force)
+        values = self.read_values().numpy(force=force)
+        values.flags.writeable = False
+        return values
 
     def is_empty(self) -> bool:
-        return self.scale.zeroed or self.accumulation.is_empty()
+        scale = self.scale
+        return scale.zeroed or scale.accumulation.is_empty(scale.edition)
 
     def with_scale(self, scale: Scale) -> RowGradient:
-        return RowGradient(self.accumulation, scale, self.device)
+        return RowGradient(scale, self.device)
 
     def multiply_by(self, other: Any, divides: bool = False) -> None:
         scale = self.scale
@@ -121,20 +145,29 @@ class RowGradient(Tensor):
         return self.scale.applied_to(torch.cat(sums if any(map(len, sums)) else [zero]))
 
 
+def _untraced(name: str) -> Any:
+    return torch.compiler.disable(lambda *args: getattr(Tensor, name)(*args))
+
+
+# Dynamo cannot follow the operators that a subclass inherits.
+for _name in ("add", "sub", "mul", "truediv", "pow"):
+    for _method in (f"__{_name}__", f"__r{_name}__", f"__i{_name}__"):
+        setattr(RowGradient, _method, _untraced(_method))
+
 # Or one of these in a list would cost all other gradients their fused kernels.
-_foreach_supported_types.append(RowGradient)
+_foreach_supported_types.append(RowGradient)  # type: ignore[arg-type]
 
 
 def _refusal(what: Any) -> RuntimeError:
     return RuntimeError(
-        f"{what} cannot be done to the gradient of an EmberKV module's rows. It can be read, scaled, "
-        "clipped and zeroed, and a torch.optim optimizer applies it. For anything else, leave the "
-        "module's parameter out and work on the gradient of its output"
+        f"{what} cannot be done to the gradient of an EmberKV module's rows. It can be read, "
+        "scaled, clipped and zeroed, and a torch.optim optimizer applies it. For anything else, "
+        "leave the module's parameter out and work on the gradient of its output"
     )
 
 
 def _read(op: Any, args: Any, kwargs: Any) -> Any:
-    if op._schema.is_mutable:
+    if op._schema.is_mutable or op.is_view:  # What is written to a view would be lost.
         raise _refusal(op.overloadpacket)
     # Its elements have no fixed places, so they cannot be paired with another tensor's.
     plain = [each for each in tree_leaves(args) if type(each) is not RowGradient]
@@ -149,6 +182,32 @@ def _read(op: Any, args: Any, kwargs: Any) -> Any:
 
 def _alias(op: Any, gradient: RowGradient) -> Any:
     return gradient.with_scale(gradient.scale)
+
+
+def _view(op: Any, gradient: RowGradient, size: Any, *unused: Any) -> Any:
+    return _alias(op, gradient) if size in ([-1], [1]) else NotImplemented
+
+
+def _slice(op: Any, gradient: RowGradient, *bounds: Any) -> Any:
+    return _alias(op, gradient) if bounds == (0, 0, sys.maxsize) else NotImplemented
+
+
+def _assign(op: Any, target: Any, source: Any, *unused: Any) -> Any:
+    if not isinstance(source, RowGradient):
+        return NotImplemented
+    if isinstance(target, RowGradient):
+        target.scale.become(source.scale)
+        return target
+    if not _ddp_rebuilds_buckets():
+        return NotImplemented
+    source.accumulation.note_displaced(source)
+    return target.zero_()
+
+
+def _ddp_rebuilds_buckets() -> bool:
+    """With gradient_as_bucket_view, it copies .grad to a new bucket and puts that in its place."""
+    code = DistributedDataParallel._pre_forward.__code__
+    return any(frame.f_code is code for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 def _clone(op: Any, gradient: RowGradient, **unused: Any) -> Any:
@@ -175,6 +234,10 @@ def _scale(op: Any, gradient: Any, other: Any, **rounding: Any) -> Any:
     if not isinstance(gradient, RowGradient) or isinstance(other, RowGradient):
         return NotImplemented
     return _scale_in_place(op, _clone(op, gradient), other, **rounding)
+
+
+def _negate(op: Any, gradient: RowGradient) -> Any:
+    return gradient.mul_(-1) if op._schema.is_mutable else gradient * -1
 
 
 def _clamp(op: Any, gradient: Any, low: Any = None, high: Any = None) -> Any:
@@ -233,6 +296,8 @@ def _unscale(op: Any, tensors: Sequence[Tensor], overflow: Tensor, inverse: Tens
         if not scale.overflows:
             scale.times = inverse if scale.times is None else scale.times * inverse
             scale.norm = checked[i]
+        elif len(scale.overflows) == 1 and not scale.zeroed and gradient.is_empty():
+            overflow.clamp_(min=scale.overflows[0])  # The first one's step has used it up.
         scale.overflows += (overflow,)
     op(checked, overflow, inverse)
 
@@ -244,6 +309,10 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((aten.mul, aten.div), _scale),
     **dict.fromkeys((aten.clamp_, aten.clamp_min_, aten.clamp_max_), _clamp),
     **dict.fromkeys((aten.linalg_vector_norm, aten.norm), _norm),
+    **dict.fromkeys((aten.neg, aten.neg_), _negate),
+    **dict.fromkeys((aten.view, aten._reshape_alias), _view),
+    aten.slice: _slice,
+    aten.copy_: _assign,
     aten.clone: _clone,
     aten._foreach_zero_: _for_each(Tensor.zero_),
     aten._foreach_mul_: _for_each(RowGradient.multiply_by),

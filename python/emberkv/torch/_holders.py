@@ -11,6 +11,11 @@ _found: weakref.WeakSet[Optimizer] = weakref.WeakSet()
 _searched_in: int | None = None
 
 
+def is_wrapper(optimizer: Optimizer) -> bool:
+    """One that skips Optimizer's constructor, as TorchRec's do, leaves the step to another."""
+    return "_optimizer_state_dict_pre_hooks" not in vars(optimizer)
+
+
 def group_of(optimizer: Optimizer, parameter: Tensor) -> dict[str, Any] | None:
     for group in optimizer.param_groups:
         if any(each is parameter for each in group["params"]):
@@ -25,12 +30,10 @@ def find_holder(parameter: Tensor, task: int | None = None) -> Optimizer | None:
     if holder is None and (task is None or task != _searched_in):
         _searched_in = task
         kinds = _kinds(Optimizer)
-        # Wrappers have no state of their own, and lead to an optimizer that has.
         _found.update(
             each
             for each in gc.get_objects()
-            if type(each) in kinds
-            and {"param_groups", "_optimizer_step_pre_hooks"} <= vars(each).keys()
+            if type(each) in kinds and "param_groups" in vars(each) and not is_wrapper(each)
         )
         holder = _among_found(parameter)
     return holder

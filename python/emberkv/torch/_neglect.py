@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 _MOST_BACKWARDS = 100
 
 _MESSAGE = (
-    "an EmberKV module has had gradients, but no optimizer holds its parameter and it has never been "
-    "stepped, so its rows have not trained. Give its parameters() to your optimizer, or call its own "
-    "optimizer.step(), or pass accumulate=False to update in backward, or freeze it with "
+    "an EmberKV module has had gradients, but no optimizer holds its parameter and it has never "
+    "been stepped, so its rows have not trained. Give its parameters() to your optimizer, or call "
+    "its own optimizer.step(), or pass accumulate=False to update in backward, or freeze it with "
     "requires_grad_(False)"
 )
 

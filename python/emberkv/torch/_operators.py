@@ -1,12 +1,13 @@
 """A LocalLookup as torch.compile needs it: through operators, which take no objects."""
 
+import zlib
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from emberkv.torch._autograd import Gradients, LocalLookup, run
-from emberkv.torch._call import UPDATE, Call, Feature
+from emberkv.torch._call import TAPE_BYTES_AN_ID, UPDATE, Call, Feature
 from emberkv.torch._engine import Engine
 
 
@@ -14,12 +15,14 @@ def run_compiled(engine: Engine, call: Call, purpose: int, anchor: Tensor) -> li
     fields = [list(each) for each in zip(*call.features, strict=True)]
     handles = engine.forward_handle, engine.backward_handle
     dtype = engine.shared.output_dtype
-    return _run(anchor, *handles, dtype, purpose, call.columns, call.count, fields)
+    described = call.columns, call.count, fields
+    return list(_run(_EDITION, anchor, *handles, dtype, purpose, *described))
 
 
 # Dynamo would turn an output's missing gradient into zeros. The stage after it does not.
 @torch.compiler.allow_in_graph
 def _run(
+    edition: int,
     anchor: Tensor,
     forward_handle: Tensor,
     backward_handle: Tensor,
@@ -50,9 +53,12 @@ class _CompiledLookup:
     def backward(
         self, gradients: Gradients, tape: Tensor, weighs: bool
     ) -> tuple[Tensor | None, Tensor | None]:
+        handle: Any = self._handles[1]  # One object for all calls of a trace, and new in the next.
+        earlier = getattr(handle, "latest_gradient", None)
         of_anchor, of_ids = torch.ops.emberkv.backward(
-            tape, list(gradients), weighs, self._handles[1], *self._arguments()
+            tape, list(gradients), weighs, earlier, handle, *self._arguments()
         )
+        handle.latest_gradient = of_anchor
         return of_anchor, of_ids if weighs else None
 
     def _arguments(self) -> list[Any]:
@@ -88,31 +94,38 @@ def _backward(
     tape: Tensor,
     gradients: Gradients,
     weighs: bool,
+    earlier: Tensor | None,
     handle: Tensor,
     purpose: int,
     columns: str,
     count: int,
     *fields: list[Any],
 ) -> tuple[Tensor, Tensor]:
-    of_anchor, zeros = _zeros(tape, gradients, weighs, handle, purpose, columns, count, *fields)
+    call = _call(columns, count, fields)
+    of_anchor, zeros = _zeros(tape, weighs, call)
     if engine := Engine.of(handle):
-        lookup = LocalLookup(engine, _call(columns, count, fields), purpose)
+        lookup = LocalLookup(engine, call, purpose)
         _, of_ids = lookup.backward(gradients, tape, weighs, reused=True)
         return of_anchor, zeros if of_ids is None else of_ids
     return of_anchor, zeros
 
 
-def _zeros(
+def _fake_backward(
     tape: Tensor,
     gradients: Gradients,
     weighs: bool,
+    earlier: Tensor | None,
     handle: Tensor,
     purpose: int,
     columns: str,
     count: int,
     *fields: list[Any],
 ) -> tuple[Tensor, Tensor]:
-    size = _call(columns, count, fields).size() if weighs else 0
+    return _zeros(tape, weighs, _call(columns, count, fields))
+
+
+def _zeros(tape: Tensor, weighs: bool, call: Call) -> tuple[Tensor, Tensor]:
+    size = call.size() if weighs else 0
     return tape.new_zeros(1, dtype=torch.float32), tape.new_zeros(size, dtype=torch.float32)
 
 
@@ -133,5 +146,12 @@ def _define(name: str, arguments: str, result: str, kernel: Any, fake: Any) -> N
 _WRITTEN = "Tensor(b!)[] outputs, Tensor(c!)? tape"
 _define("read", f"{_WRITTEN}, Tensor", "()", _forward, lambda *_: None)
 _define("forward", f"{_WRITTEN}, Tensor(a!)", "()", _forward, lambda *_: None)
-_READ = "Tensor tape, Tensor?[] gradients, bool weighs"
-_define("backward", f"{_READ}, Tensor(a!)", "(Tensor, Tensor)", _backward, _zeros)
+
+# Autograd would refuse a saved handle that another backward had "changed". So each of these takes
+# the result of the one before it instead.
+_READ = "Tensor tape, Tensor?[] gradients, bool weighs, Tensor? earlier"
+_define("backward", f"{_READ}, Tensor", "(Tensor, Tensor)", _backward, _fake_backward)
+
+# The compiler's cache on disk knows _run() only by its name and arguments, and outlives an upgrade.
+_SCHEMAS = [str(getattr(torch.ops.emberkv, name).default._schema) for name in ("read", "backward")]
+_EDITION = zlib.crc32(repr((_SCHEMAS, TAPE_BYTES_AN_ID)).encode())

@@ -32,8 +32,9 @@ _SOME_BATCHES, _MANY_BATCHES = 8, 64
 _STEPS_TO_TRUST = 2
 
 _CAPTURE_ALL = (
-    "a CUDA graph has captured the backward of an EmberKV module without its step, so replays cannot "
-    "train the rows. Capture the optimizer's step() in the same graph, or keep the module out of it"
+    "a CUDA graph has captured the backward of an EmberKV module without its step, so replays "
+    "cannot train the rows. Capture the optimizer's step() in the same graph, or keep the module "
+    "out of it"
 )
 
 
@@ -69,6 +70,7 @@ class Accumulation:
         self._engine = engine  # A weak proxy.
         self._stream = engine.stream()
         self._loss = ""  # Why it is gone, unless it was applied or dropped.
+        self._edition = 0
         self.captured = capturing(engine.device)
         self._forget()
 
@@ -79,7 +81,15 @@ class Accumulation:
         self._borrowed: list[tuple[Tensor, int]] = []
         self._watched: list[tuple[Tensor, int]] = []
 
-    def is_empty(self) -> bool:
+    def note_change(self, through: Scale) -> None:
+        through.edition = self._edition = self._edition + 1
+
+    def is_empty(self, edition: int) -> bool:
+        if edition != self._edition:
+            raise RuntimeError(
+                "a copy of the rows' gradient lasts only until .grad is added to, clamped or "
+                "applied. To keep it, call the module's gradient()"
+            )
         if self._loss:
             raise RuntimeError(
                 f"the rows' gradient is gone, because {self._loss}: call zero_grad()"
@@ -132,7 +142,7 @@ class Accumulation:
             for table, count in counts.items()
         ]
         tape = tape_for_fold(ids)
-        scaling = (scale or Scale()).native()
+        scaling = _core.Scaling(1, None, None, None) if scale is None else scale.native()
         engine.core.fold(scaling, lend(ids), [*map(lend, sums)], lend(tape), stream)
         if scale is not None:
             scale.factor, scale.times = 1.0, None
@@ -144,13 +154,17 @@ class Accumulation:
         self._sums = dict(zip(counts, parts, strict=True))
         return self._sums
 
-    def apply(self, scaling: _core.Scaling, rate: float | Tensor) -> None:
+    def apply(
+        self, scale: Scale, over: Tensor | None, overflow: Tensor | None, rate: float | Tensor
+    ) -> None:
         engine, stream = self._engine, self._before_reading()
+        scaling = scale.native(over, overflow)
         if isinstance(rate, Tensor):
             engine.core.apply(scaling, -1, lend(rate), stream)
         else:
             engine.core.apply(scaling, rate, None, stream)
         self.close()
+        self.note_change(scale)
 
     # For RowGradient.
 
@@ -173,10 +187,14 @@ class Accumulation:
         if scale is not getattr(self._engine.anchor.parameter.grad, "scale", None):
             raise RuntimeError("a copy of the rows' gradient cannot be clamped: clamp .grad itself")
         scale.norm = None
+        self.note_change(scale)
         return [sums for _, sums in self.fold(scale).values()]
 
     def check_arrival(self, gradient: Tensor) -> None:
         self._engine.anchor.check_unused(gradient)
+
+    def note_displaced(self, gradient: RowGradient) -> None:
+        self._engine.pending.displaced = gradient
 
     def _before_reading(self) -> int:
         """Returns the stream to read on."""
@@ -199,8 +217,8 @@ class Accumulation:
 class Trust:
     """Whether gradients can be borrowed.
 
-    Not by a program that accumulates: the replay of a CUDA graph in its next forward could overwrite
-    them, and that leaves no trace.
+    Not by a program that accumulates: the replay of a CUDA graph in its next forward could
+    overwrite them, and that leaves no trace.
     """
 
     def __init__(self) -> None:
@@ -225,9 +243,10 @@ class Pending:
         self._parameter = engine.anchor.parameter
         self._staged: dict[int, list[Batch]] = {}  # By autograd's task, since those can nest.
         self._accumulation: Accumulation | None = None
-        self._passed_by = False  # Whether a staged batch was left out since the last step.
+        self.passed_by = False  # Whether a staged batch was left out since the last step.
         self._graph_lacks_step = False
-        self.trust = Trust()
+        self.displaced: RowGradient | None = None  # By DistributedDataParallel, before a forward.
+        self.trust: Trust = Trust()
 
         learns = self._parameter.requires_grad
         commit = weakref.WeakMethod(self._commit)
@@ -250,6 +269,9 @@ class Pending:
         return gradient
 
     def before_forward(self) -> None:
+        if self.displaced is not None:
+            self._reinstate(self.displaced)
+            self.displaced = None
         if self._staged and torch._C._current_graph_task_id() == -1:
             self._staged.clear()  # A backward has failed.
         accumulation = self._accumulation
@@ -263,6 +285,7 @@ class Pending:
             _after_backward(partial(self._end, task, capturing(self._engine.device)))
         self._staged[task].append(batch)
 
+    @torch.compiler.disable  # A compiled function may call backward().
     def _commit(self) -> None:
         engine, task = self._engine, torch._C._current_graph_task_id()
         batches = self._staged.pop(task, [])
@@ -284,7 +307,12 @@ class Pending:
             accumulation = gradient.accumulation
             if not gradient.scale.is_one():
                 accumulation.fold(gradient.scale)
-        self._parameter.grad = gradient = RowGradient(accumulation, Scale(), engine.torch_device)
+        if isinstance(arrived, RowGradient):  # The program may hold it, as it may a dense one.
+            gradient = arrived
+            gradient.scale.become(Scale(accumulation))
+        else:
+            self._parameter.grad = gradient = RowGradient(Scale(accumulation), engine.torch_device)
+        accumulation.note_change(gradient.scale)
         if engine.under_ddp:  # With gradient_as_bucket_view, it replaces .grad.
             _after_backward(lambda: _after_backward(partial(self._reinstate, gradient)))
 
@@ -301,24 +329,24 @@ class Pending:
 
     def _end(self, task: int, captured: bool) -> None:
         if self._staged.pop(task, None):
-            self._passed_by = True
+            self.passed_by = True
             self._graph_lacks_step |= captured
 
     def step(self, rate: float | Tensor, optimizer: torch.optim.Optimizer) -> None:
         """`optimizer` may have been given a GradScaler's scale and overflow flag."""
         if self._graph_lacks_step and not capturing(self._engine.device):
             raise RuntimeError(_CAPTURE_ALL)
-        awaited = self._passed_by or (self._accumulation and self._accumulation.holds_any())
+        awaited = self.passed_by or (self._accumulation and self._accumulation.holds_any())
         if type(self._parameter.grad) is Tensor and awaited:
             raise RuntimeError(
                 "the .grad of an EmberKV module's parameter was replaced by a plain tensor, which "
                 "has no gradient for the rows. Let backward() set it, and change it in place"
             )
         gradient = self.gradient()
-        self._passed_by = self._graph_lacks_step = False
+        self.passed_by = self._graph_lacks_step = False
         if gradient is None:
             return self.drop()
-        gradient.accumulation.apply(_scaling(gradient, optimizer), rate)
+        gradient.accumulation.apply(gradient.scale, *_from_scaler(gradient, optimizer), rate)
         self.trust.note_step()
 
     def drop(self, loss: str = "") -> None:
@@ -333,11 +361,14 @@ def _after_backward(callback: Callable[[], None]) -> None:
     torch.autograd.Variable._execution_engine.queue_callback(callback)
 
 
-def _scaling(gradient: RowGradient, optimizer: torch.optim.Optimizer) -> _core.Scaling:
-    """A fused optimizer is stepped whatever happened, and is left to unscale by itself.
+def _from_scaler(
+    gradient: RowGradient, optimizer: torch.optim.Optimizer
+) -> tuple[Tensor | None, Tensor | None]:
+    """Returns the scale that is still to be divided by, and the flag of an overflow.
 
-    The scaler has then just checked the gradient by unscaling it by 1. Any earlier unscaling was
-    another optimizer's, and a true one.
+    A fused optimizer is stepped whatever happened, and is left to unscale by itself. The scaler has
+    then just checked the gradient by unscaling it by 1. Any earlier unscaling was another
+    optimizer's, and a true one.
     """
     scale = gradient.scale
     over = getattr(optimizer, "grad_scale", None) if len(scale.overflows) <= 1 else None
@@ -346,4 +377,4 @@ def _scaling(gradient: RowGradient, optimizer: torch.optim.Optimizer) -> _core.S
         flags[-1:] = [overflow]
     flags = [flag.to(gradient.device, non_blocking=True) for flag in flags]
     over = None if over is None else over.to(gradient.device, non_blocking=True)
-    return scale.native(over, sum(flags[1:], flags[0]) if flags else None)
+    return over, sum(flags[1:], flags[0]) if flags else None

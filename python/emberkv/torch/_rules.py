@@ -28,7 +28,7 @@ _TWO_MASTERS = (
 
 
 class TableGroup(dict[str, Any]):
-    """A param group that sends a new setting to its table at once, so that CUDA graphs follow it."""
+    """A param group that sends a new setting to its table at once, for CUDA graphs to follow."""
 
     def __init__(self, rules: Rules, table: int, **entries: Any) -> None:
         super().__init__(entries)
@@ -63,6 +63,8 @@ class Rules:
         ]
         for table, optimizer in enumerate(optimizers):
             self._show(table, optimizer.lr)
+        self._followed: Optimizer | None = None
+        self._followed_rate: float | None = None
         self._holder: weakref.ref[torch.optim.Optimizer] | None = None
         self._tuned = False  # Whether the user has changed the group of a table that follows.
         self._guessed: set[int] = set()  # Tables whose state came without its settings.
@@ -117,8 +119,7 @@ class Rules:
             for table, follows in enumerate(self.follows)
             if follows and not self.frozen[table]
         ]
-        self._followed: Optimizer | None = None
-        self._followed_rate: float | None = None
+        self._followed = self._followed_rate = None
 
     # Following.
 
@@ -156,8 +157,8 @@ class Rules:
             if not self.can_adopt(table, wanted):
                 raise RuntimeError(
                     f"the rows of table {self.groups[table]['name']!r} have the state of "
-                    f"{self.optimizers[table]}, and {wanted} cannot go on from it. To start afresh, "
-                    "call the module's reset_optimizer_state()"
+                    f"{self.optimizers[table]}, and {wanted} cannot go on from it. To start "
+                    "afresh, call the module's reset_optimizer_state()"
                 )
         for table in self._followers:
             try:

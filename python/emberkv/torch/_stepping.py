@@ -13,6 +13,8 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from emberkv.torch._holders import is_wrapper
+
 if TYPE_CHECKING:
     from emberkv.torch._engine import Engine
 
@@ -28,7 +30,7 @@ def step_with_holders(engine: Engine) -> None:
 
 
 def _held_by(optimizer: Optimizer) -> list[tuple[Engine, dict[str, Any]]]:
-    if not _engines or hasattr(optimizer, "_steps_tables"):
+    if not _engines or hasattr(optimizer, "_steps_tables") or is_wrapper(optimizer):
         return []
     return [
         (engine, group)
@@ -63,9 +65,9 @@ def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, 
         calls += 1
         if calls > 1 or isinstance(optimizer, torch.optim.LBFGS):
             raise RuntimeError(
-                f"{type(optimizer).__name__} evaluates its closure several times in a step, which an "
-                "EmberKV table cannot follow. Leave the module's parameter out of it, and step the "
-                "module's own optimizer"
+                f"{type(optimizer).__name__} evaluates its closure several times in a step, which "
+                "an EmberKV table cannot follow. Leave the module's parameter out of it, and step "
+                "the module's own optimizer"
             )
         loss = closure()
         torch.compiler.disable(_step)(optimizer, held)
