@@ -1,12 +1,13 @@
-"""Trains one matrix factorization on nn.Embedding and on EmberKV, and prints each one's test RMSE.
+"""Trains DeepFM on MovieLens twice, on nn.Embedding and on EmberKV, and prints each one's test AUC.
 
-nn.Embedding needs the ids counted and renumbered first. EmberKV takes them as they come.
+The model, its first weights and the loop are the same. Only the line that makes the tables differs.
 """
 
 import argparse
 import csv
 import re
 import sys
+from collections.abc import Callable
 
 import pandas as pd
 import torch
@@ -14,81 +15,87 @@ from torch import Tensor, nn
 
 import emberkv
 
-DIM = 33  # A bias, then the factors.
-EPOCHS = 10
-BATCH_SIZE = 1024
-LR = 0.05
-DECAY = 0.1
+FACTORS = 16
+EPOCHS = 3
+BATCH_SIZE = 256
+MICRO_BATCHES = 4
+LIKED = 4.0  # The least rating that counts as a click.
 
 
-class Factorization(nn.Module):
-    def __init__(self, users: nn.Module, movies: nn.Module) -> None:
+class DeepFM(nn.Module):
+    """Each field has a table, whose rows are a weight and then the factors."""
+
+    def __init__(self, tables: list[nn.Module]) -> None:
         super().__init__()
-        self.users = users
-        self.movies = movies
+        self.tables = nn.ModuleList(tables)
+        self.deep = nn.Sequential(nn.Linear(len(tables) * FACTORS, 64), nn.ReLU(), nn.Linear(64, 1))
 
-    def forward(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns how far above the mean each user rates each movie, and a penalty on the rows."""
-        user, movie = self.users(pairs[:, 0]), self.movies(pairs[:, 1])
-        prediction = user[:, 0] + movie[:, 0] + (user[:, 1:] * movie[:, 1:]).sum(1)
-        return prediction, DECAY * (user.square().sum() + movie.square().sum())
-
-
-def fit(
-    model: Factorization, optimizers: list[torch.optim.Optimizer], pairs: Tensor, ratings: Tensor
-) -> float:
-    """Trains on nine tenths of the ratings, and returns the RMSE on the rest."""
-    shuffler = torch.Generator().manual_seed(0)
-    test, train = torch.randperm(len(pairs), generator=shuffler).tensor_split([len(pairs) // 10])
-    targets = ratings - ratings[train].mean()
-    for _ in range(EPOCHS):
-        for batch in train[torch.randperm(len(train), generator=shuffler)].split(BATCH_SIZE):
-            prediction, penalty = model(pairs[batch])
-            ((prediction - targets[batch]).square().sum() + penalty).backward()
-            for optimizer in optimizers:
-                optimizer.step()
-                optimizer.zero_grad()
-    prediction, _ = model.eval()(pairs[test])
-    return (prediction - targets[test]).square().mean().sqrt().item()
+    def forward(self, ids: Tensor) -> Tensor:
+        rows = torch.stack([table(its) for table, its in zip(self.tables, ids.T, strict=True)], 1)
+        weights, factors = rows[:, :, 0], rows[:, :, 1:]
+        pairs = (factors.sum(1).square() - factors.square().sum(1)).sum(1) / 2
+        return weights.sum(1) + pairs + self.deep(factors.flatten(1)).squeeze(1)
 
 
-def compare(pairs: Tensor, ratings: Tensor) -> None:
-    tables = [
-        emberkv.torch.Embedding(
-            capacity=1024,
-            max_capacity=100_000_000,
-            dim=DIM,
-            optimizer=emberkv.Adagrad(lr=LR),
-            initializer=emberkv.Normal(std=0.05),
-            device=pairs.device,
-        )
-        for _ in ("users", "movies")
-    ]
+def train(model: nn.Module, ids: Tensor, clicks: Tensor) -> None:
+    device = ids.device.type
+    batches = [part for _ in range(EPOCHS) for part in torch.randperm(len(ids)).split(BATCH_SIZE)]
+    optimizer = torch.optim.Adagrad(model.parameters(), lr=0.05)
+    scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches) / MICRO_BATCHES)
+    scaler = torch.amp.GradScaler(device)
+    for step, batch in enumerate(batches, 1):
+        with torch.autocast(device, torch.float16):
+            loss = nn.functional.binary_cross_entropy_with_logits(model(ids[batch]), clicks[batch])
+        scaler.scale(loss / MICRO_BATCHES).backward()
+        if step % MICRO_BATCHES == 0:
+            scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.zero_grad()
+            scheduler.step()
 
-    # So that both models start alike, nn.Embedding copies the rows that the ids will be given.
-    ids, numbers = zip(*(column.unique(return_inverse=True) for column in pairs.T), strict=True)
+
+def auc(scores: Tensor, clicks: Tensor) -> float:
+    """How often a click scores higher than a non-click. A tie counts half."""
+    others, own = scores[clicks == 0].sort().values, scores[clicks == 1]
+    beaten = torch.searchsorted(others, own) + torch.searchsorted(others, own, right=True)
+    return (beaten.double().mean() / (2 * len(others))).item()
+
+
+def score(make_table: Callable[[Tensor], nn.Module], ids: Tensor, clicks: Tensor) -> float:
+    """Trains on nine tenths of the ratings, and returns the AUC on the rest."""
+    torch.manual_seed(0)
+    first_rows = [0.01 * torch.randn(int(most) + 1, 1 + FACTORS) for most in ids.amax(0)]
+    with torch.random.fork_rng(devices=[]):  # A table draws a seed, and its twin does not.
+        tables = [make_table(rows) for rows in first_rows]
+    model = DeepFM(tables).to(ids.device)
+    held_out, rest = torch.randperm(len(ids)).tensor_split([len(ids) // 10])
+    train(model, ids[rest], clicks[rest])
     with torch.no_grad():
-        rows = [table(its_ids) for table, its_ids in zip(tables, ids, strict=True)]
-    dense = Factorization(*(nn.Embedding.from_pretrained(part, freeze=False) for part in rows))
-    optimizer = torch.optim.Adagrad(dense.parameters(), lr=LR)
-    rmse = fit(dense, [optimizer], torch.stack(numbers, dim=1), ratings)
-    print(f"nn.Embedding  test RMSE {rmse:.4f}")
+        return auc(model.eval()(ids[held_out]), clicks[held_out])
 
-    rmse = fit(Factorization(*tables), [], pairs, ratings)  # Backward itself updates the rows.
-    print(f"EmberKV       test RMSE {rmse:.4f}")
+
+TABLES: dict[str, Callable[[Tensor], nn.Module]] = {
+    "nn.Embedding": lambda rows: nn.Embedding.from_pretrained(rows, freeze=False),
+    "EmberKV": lambda rows: emberkv.torch.Embedding.from_pretrained(rows, freeze=False),
+}
 
 
 def read_ratings(path: str) -> tuple[Tensor, Tensor]:
-    """Returns the (user, movie) pairs, and their ratings."""
+    """Returns the (user, movie) pairs, renumbered from 0 as nn.Embedding needs, and the clicks."""
     table = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", dtype=str)
     table = table.dropna(how="all").rename(columns=lambda name: re.sub(r"[\s_]", "", name).lower())
     if not {"userid", "movieid", "rating"} <= {*table}:
         raise ValueError("the first line must name the columns userId, movieId and rating")
     pairs = torch.tensor(table[["userid", "movieid"]].astype("int64").to_numpy().copy())
     ratings = torch.tensor(table["rating"].astype("float32").to_numpy())
-    if len(ratings) < 10 or not ratings.isfinite().all():
-        raise ValueError("ten ratings or more are needed, and each must be a finite number")
-    return pairs, ratings
+    if len(ratings) < 1000 or not ratings.isfinite().all():
+        raise ValueError("1,000 ratings or more are needed, and each must be a finite number")
+    if not ratings.min() < LIKED <= ratings.max():
+        raise ValueError(f"some ratings must be below {LIKED}, and some not")
+    numbers = [column.unique(return_inverse=True)[1] for column in pairs.T]
+    return torch.stack(numbers, 1), (ratings >= LIKED).float()
 
 
 def main() -> None:
@@ -98,12 +105,11 @@ def main() -> None:
     parser.add_argument("--device", default="cuda" if has_gpu else "cpu")
     arguments = parser.parse_args()
     try:
-        pairs, ratings = (part.to(arguments.device) for part in read_ratings(arguments.ratings))
+        ids, clicks = (part.to(arguments.device) for part in read_ratings(arguments.ratings))
     except (OSError, ValueError, csv.Error) as error:
         sys.exit(f"cannot read {arguments.ratings}: {error}")
-
-    torch.manual_seed(0)
-    compare(pairs, ratings)
+    for name, make_table in TABLES.items():
+        print(f"{name:13} test AUC {score(make_table, ids, clicks):.4f}")
 
 
 if __name__ == "__main__":

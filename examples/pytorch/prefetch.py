@@ -29,6 +29,7 @@ def train(device: str, prefetch: bool) -> float:
         if prefetch:
             bag.prefetch(next_ids)  # These rows travel while the step below runs.
         (bag(ids) - 1).square().mean().backward()
+        bag.optimizer.step()
 
     counts = bag.table.statistics()
     return counts.hbm_tier.hits / counts.hits
