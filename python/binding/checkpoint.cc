@@ -134,7 +134,7 @@ void bind_arguments(nb::module_& module) {
            }),
            "share"_a, "merge"_a, "keep_highest"_a, "optimizer_state"_a, "table"_a.none(),
            "progress"_a, "stream"_a)
-      .def_rw("optimizer_state", &LoadOptions::optimizer_state)
+      .def_ro("optimizer_state", &LoadOptions::optimizer_state)
       .def_ro("table", &LoadOptions::table);
 
   nb::class_<Overrides>(module, "Overrides")
@@ -198,6 +198,13 @@ std::pair<std::uint64_t, std::vector<float>> seed_and_rates(EmbeddingCore& table
   return {tables.options().seed, rates};
 }
 
+/// For a change that a delta cannot tell.
+void end_chain_after_reset(EmbeddingCore& tables) {
+  for (const core::Member& member : core::members_of({nullptr, {}, &tables})) {
+    member.lineage.forget("its optimizer's state was reset");
+  }
+}
+
 void bind_loading(nb::module_& module) {
   module.def(
       "load_table",
@@ -208,6 +215,7 @@ void bind_loading(nb::module_& module) {
       },
       WithoutGil());
   module.def("load_embeddings", load_embeddings);
+  module.def("end_chain_after_reset", end_chain_after_reset, WithoutGil());
   module.def("seed_and_rates", seed_and_rates, WithoutGil());
   module.def(
       "load_into",

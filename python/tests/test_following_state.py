@@ -258,7 +258,6 @@ def test_deltas_carry_the_state_even_if_it_came_after_the_full_save(device, step
     assert_go_on_alike(ADAM, original, *replicas)
 
 
-@pytest.mark.xfail(reason="a reset does not yet end the chain of deltas", strict=True)
 @pytest.mark.parametrize("kind", [ADAM, ADAGRAD], ids=["same", "another"])
 def test_a_delta_after_a_reset_leaves_no_old_state(kind, tmp_path):
     original = train(make("cpu", track_changes=True), ADAM)

@@ -42,7 +42,11 @@ EMBERKV_SHARED constexpr T lesser(T a, T b) {
 
 /// `condition ? a : b` without a branch. A CPU that guesses wrong drops the loads it had begun.
 EMBERKV_SHARED constexpr uint32_t choose(bool condition, uint32_t a, uint32_t b) {
+#ifdef __CUDA_ARCH__
+  return condition ? a : b;
+#else
   return b ^ ((a ^ b) & (0U - static_cast<uint32_t>(condition)));
+#endif
 }
 
 EMBERKV_SHARED constexpr size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
@@ -80,6 +84,14 @@ EMBERKV_SHARED inline int bit_width(uint64_t x) {
 #endif
 }
 
+EMBERKV_SHARED inline int bits_set(uint32_t x) {
+#ifdef __CUDA_ARCH__
+  return __popc(x);
+#else
+  return __builtin_popcount(x);
+#endif
+}
+
 /// The index of the lowest bit that is set. There must be one.
 EMBERKV_SHARED inline int lowest_bit(uint32_t x) {
 #ifdef __CUDA_ARCH__
@@ -87,6 +99,35 @@ EMBERKV_SHARED inline int lowest_bit(uint32_t x) {
 #else
   return __builtin_ctz(x);
 #endif
+}
+
+/// On a GPU these two take a tenth of the time. They may be off by a few units in the last place,
+/// and take subnormal numbers for 0.
+EMBERKV_SHARED inline float quick_quotient(float a, float b) {
+#ifdef __CUDA_ARCH__
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(b));
+  return a * b;
+#else
+  return a / b;
+#endif
+}
+
+EMBERKV_SHARED inline float quick_root(float x) {
+#ifdef __CUDA_ARCH__
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return __builtin_sqrtf(x);
+#endif
+}
+
+/// Tells a GPU's compiler that a pointer that it has loaded is not into shared or local memory.
+template <class T>
+EMBERKV_SHARED T* in_global(T* pointer) {
+#ifdef __CUDA_ARCH__
+  __builtin_assume(__isGlobal(pointer));
+#endif
+  return pointer;
 }
 
 /// Starts fetching a cache line that will be needed soon. A GPU hides the wait by other means.

@@ -5,25 +5,29 @@
 // sum_bags(shape, pooler) sums the *bags* of several *lists*. A bag is some consecutive items of
 // its list, and each bag begins where the one before it ends. The pooler has:
 //
-//   open(l)                        The List, which has a member `bags`.
+//   open(l, list)                  Fills in the List, which counts its `bags` and `items`.
 //   bag(list, b)                   The Bag. If it is broken, it and some neighbours sum to NaN.
 //   find(list, b, i, factor, counts)
 //                                  The Addend for item i. It may be called more than once, and
 //                                  `counts` is kept only the first time.
+//   prefetch(list, i)              Of an item that exists, a little before it is found.
 //   load(row, piece), widen(raw)   Reading a piece is split in two, so that loads can overlap.
-//   absent(list, i, piece)         Stands in for a null row.
-//   store(list, b, piece, sums)
+//   absent(list, i, piece)         Stands in for the load of a null row.
+//   store(output(list), b, piece, sums)
 //   close(list, counts)            Called any number of times, with parts of the counts.
 //
 // sum_runs(shape, terms, sink, temporary) sums each *run* of consecutive *entries*. `terms` has:
 //
 //   entries()                      Those to sum, as a Run. Only the device need know them.
-//   term(entry)                    Its Term.
+//   section_at(entry)              What some consecutive entries share, up to its member `end`.
+//   term(section, entry)           Its Term.
+//   begins_run(section, entry)
 //   load(term, piece), widen(term, raw)
 //
 // and `sink` has:
 //
-//   job(entry, term)               For a run's last entry. The sum is dropped if its `to` is null.
+//   open(section)                  What the jobs of a section share.
+//   job(opened, entry)             For a run's last entry. The sum is dropped if its `to` is null.
 //   load(job, piece)               What the next two need besides the sum.
 //   measure(job, piece, held, sums)
 //   store(job, piece, held, sums, total)
@@ -89,18 +93,50 @@ struct BagShape {
   uint32_t pieces;
 };
 
-/// An entry of a run. If its row is null, it adds nothing.
+/// An entry of a run. Its row can be read even if the run's sum is dropped.
 struct alignas(16) Term {
+  static constexpr uint32_t kEndsRun = 1U << 31;
+  static constexpr uint32_t kIsDropped = 1U << 30;  // With the whole of its run.
+
+  EMBERKV_SHARED bool ends_run() const { return (tag & kEndsRun) != 0; }
+
   const std::byte* row;
   float factor;
-  uint32_t owner : 28;  // These two are for the terms and the sink.
-  uint32_t format : 3;
-  uint32_t ends_run : 1;
+  uint32_t tag;  // Its other bits are for the terms.
 };
 
 struct RunShape {
   size_t most_entries;
   uint32_t pieces;
+};
+
+/// Gives entries, in rising order, their Terms and Jobs.
+template <class Terms, class Sink>
+class EntryPlanner {
+ public:
+  EMBERKV_SHARED EntryPlanner(const Terms& terms, const Sink& sink) : terms_(terms), sink_(sink) {}
+
+  EMBERKV_SHARED void plan(uint32_t entry, Term& term, typename Sink::Job& job) {
+    if (entry >= section_.end) {
+      section_ = terms_.section_at(entry);
+      opened_ = sink_.open(section_);
+    }
+    const Term own = terms_.term(section_, entry);
+    const bool has_job = (own.tag & (Term::kEndsRun | Term::kIsDropped)) == Term::kEndsRun;
+    job = has_job ? sink_.job(opened_, entry) : typename Sink::Job{};
+    term = own;
+  }
+
+  /// For an entry of the latest section.
+  EMBERKV_SHARED bool begins_run(uint32_t entry) const {
+    return terms_.begins_run(section_, entry);
+  }
+
+ private:
+  const Terms& terms_;
+  const Sink& sink_;
+  typename Terms::Section section_{};
+  typename Sink::Opened opened_{};
 };
 
 /// Hands a run to its sink. sum_of(piece) is called twice for each piece, and each of the crew's

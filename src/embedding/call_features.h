@@ -31,6 +31,7 @@ class CallFeatures {
     lineup_.close();
     uint32_t position = 0;
     for (const Field& field : lineup_.fields()) {
+      given_[field.number].slice = field.slice;
       given_[field.number].first = position;
       position += given_[field.number].size;
     }
@@ -86,6 +87,14 @@ class CallFeatures {
       if (!span(k).matrix.suit_width(kWide)) return false;
     }
     return stretch.wide;
+  }
+
+  bool all_float32(const Stretch& stretch) const {
+    if (layout_ != nullptr) return flat_.joined.type == ElementType::kFloat32;
+    for (uint32_t k = stretch.fields.begin; k < stretch.fields.end; ++k) {
+      if (span(k).matrix.type != ElementType::kFloat32) return false;
+    }
+    return true;
   }
 
   /// Differs, nearly always, between calls that could not share a tape. It is odd.

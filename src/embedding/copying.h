@@ -14,6 +14,7 @@ struct CopyRecord {
       *to.seal = to.fingerprint;
       if (!from.sealed()) to.spoil();
     }
+    to.note_staleness(i);
     if (!from.sealed()) return;
     if (columns > 0 && i <= columns) to.starts[i] = from.starts[i];
     if (i >= (columns > 0 ? from.starts[columns] : size)) return;
@@ -57,7 +58,7 @@ Record copy_backward(const Queue* queue, Arena& arena, CallFeatures& call, const
   Record copy(arena, call.size(), call.columns(), {true});
   copy.fingerprint = record.fingerprint;
   if (queue != nullptr) {
-    queue->for_each(std::max(call.size(), call.columns() + 1),
+    queue->for_each(std::max<size_t>(call.size(), copy.note_count + 1),
                     CopyRecord{record, copy, call.size(), call.columns(), fault});
   }
   for_each_gradient(call, [&](Lines& gradient, size_t lines, size_t width) {

@@ -20,6 +20,11 @@ EMBERKV_SHARED Element nearest(float x) {
   return Arithmetic<Element>::from_sum(x);
 }
 
+EMBERKV_SHARED inline float rounded_to(ElementType type, float x) {
+  if (type == ElementType::kFloat16) return to_float(nearest<Float16>(x));
+  return type == ElementType::kBFloat16 ? to_float(nearest<BFloat16>(x)) : x;
+}
+
 /// Picks one of the two elements around x, so that the mean over all `noise` is x. An update too
 /// small to reach the next element is then not lost.
 template <class Element>
@@ -49,13 +54,21 @@ struct Format {
     for (int c = 0; c < kWidth; ++c) floats.lanes[c] = to_float(elements.lanes[c]);
     return floats;
   }
+
+  EMBERKV_SHARED static Elements narrowed(const Floats& floats) {
+    Elements elements;
+    for (int c = 0; c < kWidth; ++c) elements.lanes[c] = nearest<Element>(floats.lanes[c]);
+    return elements;
+  }
 };
 
 /// Rows whose element type only the running program knows, such as an output or its gradient.
 struct Lines {
   EMBERKV_SHARED uint32_t element_bytes() const { return type == ElementType::kFloat32 ? 4 : 2; }
 
-  EMBERKV_SHARED std::byte* line(size_t i) const { return values + i * stride * element_bytes(); }
+  EMBERKV_SHARED std::byte* line(size_t i) const {
+    return values + (i * stride << (type == ElementType::kFloat32 ? 2 : 1));
+  }
 
   EMBERKV_SHARED Lines from_column(size_t column) const {
     return {values + column * element_bytes(), stride, type};

@@ -1,17 +1,20 @@
 // The training step, written once for both backends. Every kind of call is made of the same parts:
 //
 //   lookup, read   pool
-//   forward        pool -> group_ids -> place
+//   forward        pool -> group     -> place
 //   backward                            place -> update_rows
-//   apply     (merge) -> group_ids   -> place -> update_rows
+//   apply     (merge) -> group       -> place -> update_rows
 //
 // An id without a row reads what its row would start with, so outputs never wait for an insert.
 #pragma once
 
+#include <deque>
+#include <optional>
+#include <utility>
+
 #include "src/embedding/backlog.h"
 #include "src/embedding/copying.h"
 #include "src/embedding/folding.h"
-#include "src/embedding/grouping.h"
 #include "src/embedding/reading.h"
 #include "src/embedding/step_scratch.h"
 #include "src/embedding/update.h"
@@ -53,8 +56,7 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
 
     this->pool(visit, input, call, record, false);
     send_lineup(visit, call, scratch);
-    group_ids(visit.queue(), scratch.step, call.size(), scratch.spare);
-    place(visit, call, scratch, std::nullopt);
+    place(visit, call, scratch, {true, true});
   }
 
   void backward(const Input& input, const Matrices& gradients, Tape tape, Stream stream) override {
@@ -75,7 +77,7 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
                                            TapeContents::for_forward(), needs);
       });
       send_lineup(visit, call, scratch);
-      update(visit, call, scratch, {});
+      update(visit, call, scratch, {false, true, true});
     }
     this->check_on_device(visit);
   }
@@ -147,19 +149,20 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
 
     upload_.send(visit.queue());
     const Step& step = scratch.step;
-    visit.queue().for_each(call->size() + 1, FoldId{step, positions, record, ids});
-    sum_backlog(visit, scaling,
-                StoreSum<FoldedLine>{{}, {step.lineup.fields, step.rows, positions.listed}});
+    visit.queue().for_each(std::max<size_t>(call->size(), record.note_count),
+                           FoldId{step, positions, record, ids});
+    sum_backlog(visit, scaling, StoreSum<FoldedLine>{{}, {step.rows, positions.listed}});
     const bool uses = backlog_.uses_ids();
     forget_backlog();
     add_to_backlog(visit, folded, record, uses);
   }
 
  private:
-  /// The backlog as one call, with its ids grouped.
-  struct Grouped {
+  /// The backlog as one call.
+  struct Prepared {
     const CallFeatures* call;
     StepScratch scratch;
+    bool has_runs;
   };
 
   // Keeping.
@@ -191,7 +194,7 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   }
 
   void forget_grouping() {
-    grouped_.reset();
+    prepared_.reset();
     distinct_.clear();
   }
 
@@ -206,9 +209,9 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   }
 
   /// A norm and the step after it share this work.
-  Grouped& grouped_backlog(const Visit& visit) {
+  Prepared& prepared_backlog(const Visit& visit) {
     check_same_capture(visit);
-    if (grouped_) return *grouped_;
+    if (prepared_) return *prepared_;
     const bool merges = backlog_.needs_merging();
     const CallFeatures& call = merges ? backlog_.merge() : backlog_[0].call;
     const TapeContents contents = backlog_.contents();
@@ -232,8 +235,14 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     } else {
       send_lineup(visit, call, scratch);
     }
-    group_ids(visit.queue(), step, call.size(), scratch.spare);
-    return grouped_.emplace(Grouped{&call, scratch});
+    return prepared_.emplace(Prepared{&call, scratch, false});
+  }
+
+  std::pair<const CallFeatures*, StepScratch> grouped_backlog(const Visit& visit) {
+    auto& [call, scratch, has_runs] = prepared_backlog(visit);
+    if (!has_runs) run_duties(visit, *call, scratch, {true});
+    has_runs = true;
+    return {call, scratch};
   }
 
   template <class Sink>
@@ -250,10 +259,10 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
 
   void apply_backlog(const Visit& visit, const Scaling& scaling, const Rate& rate) {
     if (backlog_.empty()) return;
-    auto [call, scratch] = grouped_backlog(visit);
+    auto [call, scratch, has_runs] = prepared_backlog(visit);
     if (scratch.step.uses_ids) check_may_insert(visit, *call);
     scratch.step.scaling = scaling;
-    update(visit, *call, scratch, rate);
+    update(visit, *call, scratch, {!has_runs, true, true, rate});
     forget_backlog();
   }
 
@@ -285,21 +294,32 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     }
   }
 
-  /// Gives each run its row. With a rate, it also begins an update.
+  void run_duties(const Visit& visit, const CallFeatures& call, const StepScratch& scratch,
+                  const Duties& duties) const {
+    // A thread of a sort takes several ids, and more blocks would only have more to tell each
+    // other.
+    constexpr size_t kIdsAThread = 4;
+    const size_t rows = duties.places && scratch.step.uses_ids ? this->max_capacity_ : 0;
+    visit.queue().run_teams(call.lineup().slice_count(), team_work(call.size() / kIdsAThread, rows),
+                            PlaceRuns{scratch.step, duties});
+  }
+
+  /// Gives each run its row.
   void place(const Visit& visit, const CallFeatures& call, const StepScratch& scratch,
-             const std::optional<Rate>& rate) {
+             Duties duties) {
     const Queue& queue = visit.queue();
     const Lineup& lineup = call.lineup();
     const Upsert& step = scratch.step;
     const size_t slices = lineup.slice_count();
-    for (size_t s = 0; step.uses_ids && this->may_grow_ && s < slices; ++s) {
-      tables_[lineup.table_of(s)].grow_to_fit(visit, call.most_ids(lineup.fields_of(s)),
-                                              IsNewId{step, s}, scratch.counts);
+    if (step.uses_ids && this->may_grow_) {
+      if (std::exchange(duties.groups, false)) run_duties(visit, call, scratch, {true});
+      for (size_t s = 0; s < slices; ++s) {
+        tables_[lineup.table_of(s)].grow_to_fit(visit, call.most_ids(lineup.fields_of(s)),
+                                                IsNewId{step, s}, scratch.counts);
+      }
     }
-    queue.for_each(std::max(call.size(), slices),
-                   FindRows{step, rate.has_value(), rate.value_or(Rate{})});
+    run_duties(visit, call, scratch, duties);
     if (!step.uses_ids) return;
-    queue.run_teams(slices, team_work(call.size(), this->max_capacity_), SettleTable{step});
 
     const TieredTables tiered = this->tiered_tables(visit, call);
     if (!tiered.present) return;
@@ -310,8 +330,8 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   }
 
   void update(const Visit& visit, const CallFeatures& call, const StepScratch& scratch,
-              const Rate& rate) {
-    place(visit, call, scratch, rate);
+              const Duties& duties) {
+    place(visit, call, scratch, duties);
     for (const Stretch& stretch : call.lineup().stretches()) {
       update_rows(visit.queue(), call, scratch.step, stretch,
                   tables_.learners()[stretch.shape].element_type, this->slots_[stretch.shape],
@@ -324,7 +344,7 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   Backlog backlog_;
   uint64_t backlog_capture_ = 0;
   std::deque<Scratch> copies_;  // Under `accumulate`, one for each backward in the backlog.
-  std::optional<Grouped> grouped_;
+  std::optional<Prepared> prepared_;
   std::vector<DistinctIds> distinct_;  // Empty unless the grouped runs are numbered.
 };
 

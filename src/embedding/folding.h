@@ -29,6 +29,7 @@ struct NumberRuns : Step {
 struct FoldId : Step {
   EMBERKV_SHARED void operator()(size_t i) const {
     if (i == 0) *to.seal = to.fingerprint;
+    to.note_staleness(i);
     if (!record.sealed() || i >= lineup.size()) return;
     const auto entry = static_cast<uint32_t>(i);
     const uint32_t s = lineup.fields[lineup.field_at(entry)].slice;
@@ -49,11 +50,10 @@ struct FoldId : Step {
 
 /// A place for StoreSum.
 struct FoldedLine {
-  EMBERKV_SHARED std::byte* operator()(uint32_t entry, const Term& term) const {
-    return sums[fields[term.owner].slice].line(numbers[entry]);
+  EMBERKV_SHARED std::byte* operator()(uint32_t slice, uint32_t entry) const {
+    return sums[slice].line(numbers[entry]);
   }
 
-  const Field* fields;
   const uint32_t* numbers;
   const Lines* sums;
 };

@@ -6,52 +6,70 @@
 
 namespace emberkv::detail {
 
-/// The terms of one stretch. A Term's owner is its field.
-template <int kWidth>
+/// The terms of one stretch.
+template <int kWidth, bool kAllFloat32>
 struct GradientTerms : Step {
   using Raw = AnyPiece<kWidth>;
   using Sums = Vector<float, kWidth>;
 
+  struct Section {
+    uint32_t end;
+    uint32_t slice;
+    Run fields;
+    Lines gradient;  // Of its first field.
+    float scale;
+    const Learner* picky;  // The table's, if it trains only some ids or none.
+  };
+
   EMBERKV_SHARED Run entries() const {
     const Run all{lineup.starts[fields.begin], lineup.starts[fields.end]};
-    return record.sealed() ? all : Run{};
+    return (only_if_live ? live() : record.sealed()) ? all : Run{};
   }
 
-  EMBERKV_SHARED Run fields_of_slice_at(uint32_t entry) const {
-    const uint32_t slice = lineup.fields[lineup.field_at(entry, fields)].slice;
-    return {lineup.slices[slice], lineup.slices[slice + 1]};
+  EMBERKV_SHARED Section section_at(uint32_t entry) const {
+    const Field& field = lineup.fields[lineup.field_at(entry, fields)];
+    const Run own{lineup.slices[field.slice], lineup.slices[field.slice + 1]};
+    const Learner* learner = learners != nullptr ? &learners[field.table] : nullptr;
+    const bool picky = learner != nullptr && (learner->role.frozen || learner->padding.exists);
+    return {lineup.starts[own.end],   field.slice, own,
+            lineup.matrix(own.begin), scale(),     picky ? learner : nullptr};
   }
 
-  EMBERKV_SHARED bool ends_run(uint32_t entry) const {
-    return Step::ends_run(entry, lineup.starts[fields_of_slice_at(entry).end]);
+  EMBERKV_SHARED bool begins_run(const Section& section, uint32_t entry) const {
+    return entry == lineup.starts[section.fields.begin] || ends_run(entry - 1, section.end);
   }
 
-  EMBERKV_SHARED Term term(uint32_t entry) const {
+  EMBERKV_SHARED Term term(const Section& section, uint32_t entry) const {
     const uint32_t position = record.runs.positions[entry];
     const uint32_t line = record.lines[position];
     const float factor = record.factors != nullptr ? record.factors[position] : 1;
-    const Run of_slice = fields_of_slice_at(entry);
-    const uint32_t field = lineup.field_at(position, of_slice);
-    const Lines gradient = lineup.matrix(field);
-    const bool counts =
-        learners == nullptr || learners[lineup.fields[field].table].trains(&record.ids[position]);
-    return {counts ? gradient.line(line) : nullptr, counts ? factor * scale() : 0, field,
-            static_cast<uint32_t>(gradient.type),
-            Step::ends_run(entry, lineup.starts[of_slice.end])};
+    const bool one_field = section.fields.end - section.fields.begin == 1;
+    const Lines gradient =
+        one_field ? section.gradient : lineup.matrix(lineup.field_at(position, section.fields));
+    const bool trains = section.picky == nullptr || section.picky->trains(&record.ids[position]);
+    return {gradient.line(trains ? line : 0), factor * section.scale,
+            static_cast<uint32_t>(gradient.type) | (trains ? 0 : Term::kIsDropped) |
+                (ends_run(entry, section.end) ? Term::kEndsRun : 0)};
   }
 
   EMBERKV_SHARED Raw load(const Term& term, uint32_t piece) const {
-    const auto type = static_cast<ElementType>(term.format);
-    return read_once ? Raw::template load<Reuse::kNever>(term.row, type, piece)
-                     : Raw::load(term.row, type, piece);
+    const std::byte* row = in_global(term.row);
+    return read_once ? Raw::template load<Reuse::kNever>(row, type_of(term), piece)
+                     : Raw::load(row, type_of(term), piece);
   }
 
   EMBERKV_SHARED static Sums widen(const Term& term, const Raw& raw) {
-    return raw.widened(static_cast<ElementType>(term.format));
+    return raw.widened(type_of(term));
+  }
+
+  EMBERKV_SHARED static ElementType type_of(const Term& term) {
+    return kAllFloat32 ? ElementType::kFloat32
+                       : static_cast<ElementType>(term.tag % Term::kIsDropped);
   }
 
   Run fields;
   bool read_once;  // Whether the ids are no more than the lines.
+  bool only_if_live;
 };
 
 /// Sums the runs of one stretch into the sink.
@@ -59,8 +77,15 @@ template <int kWidth, class Queue, class Sink>
 void sum_gradients(const Queue& queue, const CallFeatures& call, const Step& step,
                    const Stretch& stretch, const Sink& sink, Temporary temporary) {
   const bool read_once = call.likely_ids(stretch.fields) <= call.likely_lines(stretch.fields);
-  queue.sum_runs({call.most_ids(stretch.fields), stretch.dim / kWidth},
-                 GradientTerms<kWidth>{step, stretch.fields, read_once}, sink, temporary);
+  const auto sum = [&](auto all_float32) {
+    using Terms = GradientTerms<kWidth, decltype(all_float32)::value>;
+    queue.sum_runs({call.most_ids(stretch.fields), stretch.dim / kWidth},
+                   Terms{step, stretch.fields, read_once, Sink::kChangesTables}, sink, temporary);
+  };
+  if constexpr (kWidth == kWide) {
+    if (call.all_float32(stretch)) return sum(std::true_type{});
+  }
+  sum(std::false_type{});
 }
 
 /// What sum_gradients() needs for any of the call's stretches, however wide their pieces.
@@ -86,20 +111,26 @@ EMBERKV_SHARED float sum_of_squares(const Vector<float, kWidth>& values) {
 /// The base of a sink that needs nothing but the sums.
 struct PlainSink {
   static constexpr int kInFlight = 4;
-  static constexpr int kBlocks = 8;
+  static constexpr bool kChangesTables = false;
 
   struct Job {
     std::byte* to;
   };
   struct Held {};
+  using Opened = uint32_t;
+
+  template <class Section>
+  EMBERKV_SHARED static uint32_t open(const Section& section) {
+    return section.slice;
+  }
 
   EMBERKV_SHARED static Held load(const Job& /*job*/, uint32_t /*piece*/) { return {}; }
 };
 
 /// Leaves the norm of each run's sum at its last entry.
 struct StoreNorm : PlainSink {
-  EMBERKV_SHARED Job job(uint32_t entry, const Term& term) const {
-    return {term.row != nullptr ? reinterpret_cast<std::byte*>(norms + entry) : nullptr};
+  EMBERKV_SHARED Job job(uint32_t /*slice*/, uint32_t entry) const {
+    return {reinterpret_cast<std::byte*>(norms + entry)};
   }
 
   template <class Sums>
@@ -117,12 +148,10 @@ struct StoreNorm : PlainSink {
   float* norms;
 };
 
-/// Leaves each run's sum at place(entry, term).
+/// Leaves each run's sum at place(slice, entry).
 template <class Place>
 struct StoreSum : PlainSink {
-  EMBERKV_SHARED Job job(uint32_t entry, const Term& term) const {
-    return {term.row != nullptr ? place(entry, term) : nullptr};
-  }
+  EMBERKV_SHARED Job job(uint32_t slice, uint32_t entry) const { return {place(slice, entry)}; }
 
   template <class Sums>
   EMBERKV_SHARED static float measure(const Job& /*job*/, uint32_t /*piece*/, Held /*held*/,

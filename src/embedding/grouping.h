@@ -9,66 +9,82 @@
 
 namespace emberkv::detail {
 
-/// A team's program for one slice, which fills in the record's runs.
-struct GroupIds : Step {
+/// Gives a slice's positions their keys, where some are misses.
+struct MissNumbers {
   template <class Team>
-  EMBERKV_SHARED void operator()(Team& team, size_t job) const {
-    if (!record.sealed()) return;
-    const Slice slice = lineup.slice(job);
-    if (slice.size == 0) return;
-    const State& state = *learners[slice.table].state;
-    const uint32_t* keys = record.rows + slice.first;
-    uint32_t* own_spare = spare + size_t{2} * slice.first;
-    uint32_t key_count = state.pool.capacity;
+  EMBERKV_SHARED EMBERKV_RARE static void run(Team& team, MissNumbers own) {
+    const size_t groups = Words::groups(own.size);
+    team.for_each(own.slots.distinct, [&](size_t i) { own.slots.clear(i); });
+    team.for_each(groups, [&](size_t g) { own.claim({own.found, own.size, groups - 1 - g, 0}); });
+    team.for_each(groups, [&](size_t g) { own.number({own.found, own.size, g, 0}); });
+  }
 
-    const auto misses = static_cast<uint32_t>(
-        team.sum(slice.size, [&](size_t i) -> uint64_t { return keys[i] == kNoRow ? 1 : 0; }));
-    if (misses > 0) {
-      number_misses(team, slice, state, {own_spare, rows + slice.first, misses});
-      keys = rows + slice.first;
-      key_count += slice.size;
+  EMBERKV_SHARED void claim(const Words& rows) const {
+    for (uint32_t misses = rows.equal_to(kNoRow); misses != 0;) {
+      const int last = bit_width(misses) - 1;
+      slots.claim(rows.first + last, ids);
+      misses ^= 1U << last;
     }
-    team.sort(keys, slice.first, slice.size, bit_width(key_count - 1),
-              record.runs.from(slice.first), {own_spare, own_spare + slice.size});
-    if (record.uses != nullptr) add_up_uses(team, slice);
   }
 
-  /// Leaves every position's key in the slots' places.
-  template <class Team>
-  EMBERKV_SHARED void number_misses(Team& team, const Slice& slice, const State& state,
-                                    const LeaderSlots& slots) const {
-    const RowNumber* found = record.rows + slice.first;
-    const TableKeys ids{record.ids + slice.first, nullptr, state.index.seed};
-    const uint32_t capacity = state.pool.capacity;
-    team.for_each(slots.distinct, [&](size_t i) { slots.clear(i); });
-    team.for_each(slice.size, [&](size_t i) {
-      if (found[slice.size - 1 - i] == kNoRow) slots.claim(slice.size - 1 - i, ids);
-    });
-    team.for_each(slice.size, [&](size_t i) {
-      slots.places[i] = found[i] != kNoRow ? found[i] : capacity + slots.leader(i);
-    });
+  /// The slots' places become the keys.
+  EMBERKV_SHARED void number(const Words& rows) const {
+    EMBERKV_UNROLL(8)
+    for (uint32_t u = 0; u < kWordsAtOnce; ++u) {
+      if (rows.first + u < size && rows.words[u] != kNoRow)
+        slots.places[rows.first + u] = rows.words[u];
+    }
+    for (uint32_t misses = rows.equal_to(kNoRow); misses != 0; misses &= misses - 1) {
+      const uint32_t i = rows.first + lowest_bit(misses);
+      slots.places[i] = capacity + slots.leader(i);
+    }
   }
 
-  /// A scan skips items whose value is 0, so each counts itself in the low half.
-  template <class Team>
-  EMBERKV_SHARED void add_up_uses(Team& team, const Slice& slice) const {
-    team.scan(
-        slice.size,
-        [&](size_t i) {
-          return uint64_t{record.uses[record.runs.positions[slice.first + i]]} << 32 | 1;
-        },
-        [&](size_t i, uint64_t own, uint64_t before) {
-          uses_through[slice.first + i] = static_cast<uint32_t>((before + own) >> 32);
-        });
-  }
-
-  uint32_t* spare;  // Two words for each position.
+  const RowNumber* found;
+  uint32_t size;
+  uint32_t capacity;
+  TableKeys ids;
+  LeaderSlots slots;
 };
 
-template <class Queue>
-void group_ids(const Queue& queue, const Step& step, size_t most_ids, uint32_t* spare) {
-  constexpr size_t kIdsAThread = 8;
-  queue.run_teams(step.lineup.slice_count, most_ids / kIdsAThread, GroupIds{step, spare});
+/// A scan skips items whose value is 0, so each counts itself in the low half.
+template <class Team>
+EMBERKV_SHARED EMBERKV_RARE void add_up_uses(Team& team, const Step& step, Slice slice) {
+  const Record& record = step.record;
+  team.scan(
+      slice.size,
+      [&](size_t i) {
+        return uint64_t{record.uses[record.runs.positions[slice.first + i]]} << 32 | 1;
+      },
+      [&](size_t i, uint64_t own, uint64_t before) {
+        step.uses_through[slice.first + i] = static_cast<uint32_t>((before + own) >> 32);
+      });
+}
+
+/// Fills in the record's runs for one slice that has ids. It returns how many of them were misses,
+/// whose runs come last.
+template <class Team>
+EMBERKV_SHARED uint32_t group_slice(Team& team, const Step& step, size_t number, Slice slice) {
+  const Record& record = step.record;
+  const State& state = *step.learners[slice.table].state;
+  const uint32_t noted = record.fresh_capacity(number, state);
+  const uint32_t capacity = noted > 0 ? noted : state.pool.capacity;
+  const uint32_t* keys = record.rows + slice.first;
+  uint32_t* spare = step.spare_of(slice);
+
+  const auto misses = static_cast<uint32_t>(team.sum(Words::groups(slice.size), [&](size_t g) {
+    return static_cast<uint64_t>(bits_set(Words(keys, slice.size, g, 0).equal_to(kNoRow)));
+  }));
+  if (misses > 0) {
+    const TableKeys ids{record.ids + slice.first, nullptr, state.index.seed};
+    MissNumbers::run(team,
+                     {keys, slice.size, capacity, ids, {spare, step.rows + slice.first, misses}});
+    keys = step.rows + slice.first;
+  }
+  team.sort(keys, slice.first, slice.size, bit_width(capacity - 1 + (misses > 0 ? slice.size : 0)),
+            record.runs.from(slice.first), {spare, spare + slice.size});
+  if (record.uses != nullptr) add_up_uses(team, step, slice);
+  return misses;
 }
 
 }  // namespace emberkv::detail

@@ -17,6 +17,20 @@ struct Padding {
   bool exists;
 };
 
+/// The row that one id starts with, before it is rounded to the table's elements.
+struct RowStarter {
+  template <int kWidth>
+  EMBERKV_SHARED Vector<float, kWidth> piece(uint32_t number) const {
+    Vector<float, kWidth> values;
+    for (int c = 0; c < kWidth; ++c)
+      values.lanes[c] = initial(draw_bits(stream, number * kWidth + c));
+    return values;
+  }
+
+  InitialValues initial;
+  uint64_t stream;
+};
+
 /// What training keeps on the device for one table, so that a replayed graph moves it on.
 struct Learner {
   static uint64_t seed_of(uint64_t seed, size_t table) { return draw_bits(mix_bits(seed), table); }
@@ -25,19 +39,7 @@ struct Learner {
     return mix_bits(seed ^ mix_bits(static_cast<uint64_t>(id)));
   }
 
-  /// A piece of the row that an id starts with, rounded as the table stores it.
-  template <int kWidth>
-  EMBERKV_SHARED EMBERKV_RARE Vector<float, kWidth> initial_piece(Key id, uint32_t piece) const {
-    const uint64_t stream = stream_of(id);
-    Vector<float, kWidth> values;
-    for (int c = 0; c < kWidth; ++c) {
-      float value = initial(draw_bits(stream, piece * kWidth + c));
-      if (element_type == ElementType::kFloat16) value = to_float(nearest<Float16>(value));
-      if (element_type == ElementType::kBFloat16) value = to_float(nearest<BFloat16>(value));
-      values.lanes[c] = value;
-    }
-    return values;
-  }
+  EMBERKV_SHARED RowStarter starter_of(Key id) const { return {initial, stream_of(id)}; }
 
   /// Whether training acts on this id. It is read only if the table has padding.
   EMBERKV_SHARED bool trains(const Key* id) const {

@@ -40,6 +40,9 @@ struct BeginMerge : Merge {
       kept[i].record.report_if_foreign(fault);
       return kept[i].record.sealed() ? 0 : 1;
     });
+    team.for_each(lineup.slice_count, [&](size_t s) {
+      record.note_table(s, *learners[lineup.fields[lineup.slices[s]].table].state);
+    });
     // A scan skips items whose value is 0, so each counts itself in the high half.
     const uint64_t total = team.scan(
         lineup.field_count,

@@ -72,7 +72,7 @@ struct Rule {
   }
 
   EMBERKV_SHARED float root_of(float squares) const {
-    return sqrtf(initial_squares + squares) + step_eps;
+    return quick_root(initial_squares + squares) + step_eps;
   }
 
   /// For the methods that have slots. It takes the decayed gradients of some elements.
@@ -90,13 +90,13 @@ struct Rule {
 
   EMBERKV_SHARED void update_by_adagrad(float g, float& value, float& squares) const {
     squares += g * g;
-    value -= step_size * g / root_of(squares);
+    value -= quick_quotient(step_size * g, root_of(squares));
   }
 
   EMBERKV_SHARED void update_by_adam(float g, float& value, float& mean, float& square) const {
     mean += mean_rate * (g - mean);
     square += square_rate * (g * g - square);
-    value -= lr * shrink * value + step_size * mean / root_of(square);
+    value -= lr * shrink * value + quick_quotient(step_size * mean, root_of(square));
   }
 
   EMBERKV_SHARED void update_by_ftrl(float g, float& value, float& squares, float& linear) const {

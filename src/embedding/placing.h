@@ -2,18 +2,22 @@
 // in which each pass serves all tables at once.
 #pragma once
 
-#include "src/embedding/step.h"
+#include "src/embedding/grouping.h"
 #include "src/table/upsert.h"
 
 namespace emberkv::detail {
 
 /// The runs on their way into the tables. The arrays are by entry.
 struct Upsert : Step {
+  /// A slice's spare words hold its runs' occurrences, and then its newcomers.
   EMBERKV_SHARED Arrivals arrivals(const Slice& slice) const {
     const uint32_t first = slice.first;
-    return {slice.size, new_ids + first,
-            Uses{new_scores != nullptr ? new_scores + first : nullptr, occurrences + first},
-            rows + first, outcomes + first};
+    return {slice.size,
+            record.ids,
+            Uses{new_scores != nullptr ? new_scores + first : nullptr, spare_of(slice)},
+            rows + first,
+            outcomes + first,
+            record.runs.positions + first};
   }
 
   /// The row that the forward found is seldom stale, and checking it costs less than a probe.
@@ -27,9 +31,7 @@ struct Upsert : Step {
     return state.index.find(id);
   }
 
-  Key* new_ids = nullptr;
   Score* new_scores = nullptr;
-  uint32_t* occurrences = nullptr;
   Outcome* outcomes = nullptr;
   AdmissionScratch admission = {};
 };
@@ -47,127 +49,178 @@ struct IsNewId : Upsert {
   size_t slice_number;
 };
 
-/// Also records the use of each id that has a row, and begins the update of each table.
-struct FindRows : Upsert {
-  EMBERKV_SHARED void operator()(size_t i) const {
-    if (i == 0) record.report_if_foreign(fault);
-    if (!record.sealed()) return;
-    const bool acts = live();
-    if (acts && updates && i < lineup.slice_count) begin_update(learners[lineup.slice(i).table]);
-    if (i >= lineup.size()) return;
+/// What a launch of PlaceRuns does. Each part is optional.
+struct Duties {
+  bool groups = false;
+  bool places = false;   // If the step uses its ids, this also admits them and advances the clock.
+  bool updates = false;  // It begins the update, at this rate.
+  Rate rate = {};
+};
 
-    const auto entry = static_cast<uint32_t>(i);
-    const Slice slice = lineup.slice_at(entry);
-    RowNumber row = kNoRow;
-    Outcome outcome = Outcome::kAbsent;
-    if (acts && leads(entry, slice)) {
-      State& state = *learners[slice.table].state;
-      const Key id = *id_of(entry);
-      row = row_now(entry, id, state);
-      if (uses_ids)
-        outcome = row != kNoRow ? use(entry, slice, state, row) : ask(entry, slice, state, id);
+/// A team's program for one slice.
+struct PlaceRuns : Upsert {
+  template <class Team>
+  EMBERKV_SHARED void operator()(Team& team, size_t job) const {
+    if (!record.sealed()) return team.finish([&] { record.report_if_foreign(fault); });
+    const Slice slice = lineup.slice(job);
+    Learner& learner = learners[slice.table];
+    State& state = *learner.state;
+    const bool noted = job < record.note_count && slice.size > 0;
+    uint32_t misses = noted && !duties.groups ? record.notes[job].misses : 0;
+    if (duties.groups && slice.size > 0) misses = group_slice(team, *this, job, slice);
+    const auto note_misses = [&] {
+      if (noted && duties.groups) record.notes[job].misses = misses;
+    };
+    if (!duties.places || !live() || learner.role.frozen) return team.finish(note_misses);
+    if (slice.size == 0) {  // The clock still ticks, so that the shares of one table keep time.
+      return team.finish([&] {
+        if (uses_ids) ++state.pool.clock;
+        begin_update(learner);
+      });
     }
+
+    // Most often there is little to do for the runs that the forward found.
+    const uint32_t trusted = needs_every_run(learner) ? 0 : record.fresh_capacity(job, state);
+    const uint32_t hits = trusted > 0 ? slice.size - misses : 0;
+    if (uses_ids) use_rows(team, record.runs.keys + slice.first, hits, state.pool);
+    const Slice rest{slice.table, slice.first + hits, slice.size - hits};
+    const Placed placed = rest.size > 0 ? place_rest(team, rest, learner) : Placed{};
+    const auto conclude = [&] {
+      note_misses();
+      trusted_keys[job] = trusted;
+      begin_update(learner);
+    };
+    if (!uses_ids) return team.finish(conclude);
+
+    Verdict verdict = placed.verdict;
+    verdict.hits += hits;
+    end_use(team, state, hits + placed.uses, verdict, [&] {
+      state.counters.refusals += placed.screening.refused;
+      if (placed.screened)
+        learner.sketch.counted_since_halving = placed.screening.counted_since_halving;
+      // A forward's own inserts have taken none of the rows that it found.
+      if (!duties.updates && noted) record.notes[job].turnover = state.turnover();
+      conclude();
+    });
+  }
+
+  struct Placed {
+    uint32_t uses = 0;
+    Verdict verdict = {};
+    bool screened = false;
+    Sketch::Screening screening = {};
+  };
+
+  template <class Team>
+  EMBERKV_SHARED EMBERKV_RARE Placed place_rest(Team& team, Slice rest,
+                                                const Learner& learner) const {
+    const uint64_t tally = team.sum(rest.size, [&](size_t i) {
+      return find_row(static_cast<uint32_t>(rest.first + i), rest, *learner.state);
+    });
+    const auto uses = static_cast<uint32_t>(tally);
+    if (tally >> 32 == 0) return {uses, {uses}};
+    const Arrivals batch = arrivals(rest);
+    const Sketch::Screening screening = learner.sketch.screen(team, batch);
+    return {uses,
+            admit(team, learner, batch, admission.from(rest.first, spare_of(rest) + rest.size)),
+            true, screening};
+  }
+
+  EMBERKV_SHARED bool needs_every_run(const Learner& learner) const {
+    if (!uses_ids) return false;
+    const State& state = *learner.state;
+    const bool by_clock =
+        state.pool.policy == Policy::kLru || state.pool.policy == Policy::kNoEviction;
+    return !by_clock || state.rows.sites != nullptr || uses_through != nullptr ||
+           (learner.padding.exists && state.index.find(learner.padding.id) != kNoRow);
+  }
+
+  /// The rows are sorted, and the policy goes by the clock.
+  template <class Team>
+  EMBERKV_SHARED static void use_rows(Team& team, const RowNumber* rows, uint32_t n,
+                                      const Pool& pool) {
+    Score* scores = in_global(pool.scores);
+    const Score clock = pool.clock;
+    team.for_each(Words::groups(n), [&](size_t g) {
+      const Words some(rows, n, g, kNoRow);
+      RowNumber earlier = g > 0 ? rows[some.first - 1] : kNoRow;
+      EMBERKV_UNROLL(8)
+      for (const RowNumber row : some.words) {
+        if (row != earlier && row != kNoRow) scores[row] = clock;
+        earlier = row;
+      }
+    });
+  }
+
+  /// Returns the run's uses, and in the high half whether its id wants a row.
+  EMBERKV_SHARED uint64_t find_row(uint32_t entry, const Slice& slice, const State& state) const {
+    const bool leader = leads(entry, slice);
+    const RowNumber row = leader ? row_now(entry, *id_of(entry), state) : kNoRow;
     rows[entry] = row;
-    if (uses_ids) outcomes[entry] = outcome;
+    if (!uses_ids) return 0;
+
+    const uint32_t count = leader ? uses_of(entry, slice) : 0;
+    spare_of(slice)[entry - slice.first] = count;
+    const bool scored = state.pool.policy == Policy::kCustom && count > 0;
+    const Score score = scored ? record.scores[record.runs.positions[entry]] : 0;
+    if (row != kNoRow) {
+      state.pool.record_use(row, {scored ? &score : nullptr, &count}, 0);
+      outcomes[entry] = Outcome::kFound;
+      return count;
+    }
+    outcomes[entry] = count > 0 ? Outcome::kInserted : Outcome::kAbsent;
+    if (scored) new_scores[entry] = score;
+    return count > 0 ? uint64_t{1} << 32 | count : 0;
   }
 
   EMBERKV_SHARED void begin_update(Learner& learner) const {
-    if (learner.role.frozen) return;
+    if (!duties.updates) return;
+    const Rate& rate = duties.rate;
     const float lr = rate.on_device != nullptr ? *rate.on_device : rate.value;
     if (learner.role.follows_rate && lr >= 0) learner.rule.lr = lr;
     learner.rule.begin_step(++learner.steps);
   }
 
-  EMBERKV_SHARED Outcome use(uint32_t entry, const Slice& slice, const State& state,
-                             RowNumber row) const {
-    const Pool& pool = state.pool;
-    const bool custom = pool.policy == Policy::kCustom;
-    const uint32_t count = pool.counts_uses() || custom ? uses_of(entry, slice) : 1;
-    const Score score = custom && count > 0 ? record.scores[record.runs.positions[entry]] : 0;
-    pool.record_use(row, {count > 0 ? &score : nullptr, &count}, 0);
-    return Outcome::kFound;
-  }
-
-  EMBERKV_SHARED Outcome ask(uint32_t entry, const Slice& slice, State& state, Key id) const {
-    if (uses_through != nullptr && uses_of(entry, slice) == 0) return Outcome::kAbsent;
-    note_miss(state);
-    new_ids[entry] = id;
-    if (state.pool.policy == Policy::kCustom) {
-      new_scores[entry] = record.scores[record.runs.positions[entry]];
-    }
-    return Outcome::kInserted;
-  }
-
-  bool updates;
-  Rate rate;
-};
-
-/// A team's program for one slice: admits the new ids, starts their rows, and advances the clock.
-struct SettleTable : Upsert {
+  /// Gives rows to the new ids, as far as they get in, and starts those rows.
   template <class Team>
-  EMBERKV_SHARED void operator()(Team& team, size_t job) const {
-    if (!live()) return;
-    const Slice slice = lineup.slice(job);
-    Learner& learner = learners[slice.table];
-    State& state = *learner.state;
-    if (learner.role.frozen) return;
-    // Even without ids, so that the shares of one table keep the same time.
-    if (slice.size == 0) return team.finish([&] { ++state.pool.clock; });
-
-    const bool plain = state.missed == 0 && !state.pool.counts_uses() && !learner.padding.exists &&
-                       uses_through == nullptr && state.rows.sites == nullptr;
-    const uint32_t uses = plain ? slice.size : count_occurrences(team, slice);
-    const Arrivals batch = arrivals(slice);
-    const AdmissionScratch scratch = admission.from(slice.first);
-    const Sketch::Screening screening = learner.sketch.screen(team, batch);
-    const Verdict verdict =
-        admit(team, state, batch, uses, scratch, Exits{&state, nullptr, nullptr, {}, nullptr});
-    if (verdict.inserted > 0) start_rows(team, learner, batch, scratch.newcomers, verdict.inserted);
-    end_use(team, state, uses, verdict, [&] {
-      state.counters.refusals += screening.refused;
-      learner.sketch.counted_since_halving = screening.counted_since_halving;
-    });
-  }
-
-  template <class Team>
-  EMBERKV_SHARED uint32_t count_occurrences(Team& team, const Slice& slice) const {
-    return static_cast<uint32_t>(team.sum(slice.size, [&](size_t i) -> uint64_t {
-      const auto entry = static_cast<uint32_t>(slice.first + i);
-      return occurrences[entry] = outcomes[entry] != Outcome::kAbsent ? uses_of(entry, slice) : 0;
-    }));
-  }
-
-  template <class Team>
-  EMBERKV_SHARED static void start_rows(Team& team, const Learner& learner, const Arrivals& batch,
-                                        const uint32_t* newcomers, uint32_t count) {
+  EMBERKV_SHARED static Verdict admit(Team& team, const Learner& learner, const Arrivals& batch,
+                                      const AdmissionScratch& scratch) {
     const State& state = *learner.state;
-    const uint32_t crew = Team::kRowThreads;
-    team.for_each(count, [&](size_t j) {
-      link_row(state.index, state.pool, batch.keys[newcomers[j]], batch.rows[newcomers[j]]);
+    const Exits exits{&state, nullptr, nullptr, {}, nullptr};
+    const Verdict verdict = Admission<Team, Exits>(team, state.pool, batch, scratch, exits).run();
+    constexpr uint32_t kCrew = Team::kRowThreads;
+    team.for_each(verdict.inserted, [&](size_t j) {
+      const uint32_t i = scratch.newcomers[j];
+      link_row(state.index, state.pool, batch.key(i), batch.rows[i]);
     });
-    team.for_each(size_t{count} * crew, [&](size_t i) {
-      const uint32_t entry = newcomers[i / crew];
-      std::byte* row = state.rows.address(batch.rows[entry]);
-      const auto rank = static_cast<uint32_t>(i % crew);
+    team.for_each(size_t{verdict.inserted} * kCrew, [&](size_t item) {
+      const uint32_t i = scratch.newcomers[item / kCrew];
+      std::byte* row = state.rows.address(batch.rows[i]);
+      const auto rank = static_cast<uint32_t>(item % kCrew);
       if (learner.dim % kWide == 0) {
-        start_row<kWide>(learner, batch.keys[entry], row, rank, crew);
+        start_row<kWide>(learner, batch.key(i), row, rank, kCrew);
       } else {
-        start_row<1>(learner, batch.keys[entry], row, rank, crew);
+        start_row<1>(learner, batch.key(i), row, rank, kCrew);
       }
-      for (uint32_t s = rank; s < state.rows.state_bytes / sizeof(float); s += crew) {
+      for (uint32_t s = rank; s < state.rows.state_bytes / sizeof(float); s += kCrew) {
         store_piece(row + state.rows.state_offset, s, 0.0F);
       }
     });
+    return verdict;
   }
 
   template <int kWidth>
   EMBERKV_SHARED static void start_row(const Learner& learner, Key id, std::byte* row,
                                        uint32_t rank, uint32_t crew) {
-    for (uint32_t piece = rank; piece < learner.dim / kWidth; piece += crew) {
-      AnyPiece<kWidth>::store(row, learner.element_type, piece,
-                              learner.initial_piece<kWidth>(id, piece));
+    const RowStarter starter = learner.starter_of(id);
+    const ElementType type = learner.element_type;
+    const uint32_t pieces = learner.dim / kWidth;
+    for (uint32_t piece = rank; piece < pieces; piece += crew) {
+      AnyPiece<kWidth>::store(in_global(row), type, piece, starter.piece<kWidth>(piece));
     }
   }
+
+  Duties duties;
 };
 
 }  // namespace emberkv::detail

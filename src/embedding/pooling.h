@@ -27,28 +27,37 @@ template <class Format, class Spans>
 struct PoolRows : Forward {
   using Raw = typename Format::Elements;
   using Sums = typename Format::Floats;
-  enum Count { kHits, kMisses, kHostHits };
+  enum Count { kSeen, kHits, kHostHits };
 
   struct List {
     Span span;
     uint32_t bags;
+    uint32_t items;
+    uint32_t first_line;
+    bool plain;
     const Learner* learner;
     Index index;
     Rows rows;
   };
 
-  EMBERKV_SHARED List open(size_t l) const {
-    List list{spans(l, record.starts), 0, nullptr, {}, {}};
-    Span& span = list.span;
-    list.bags = span.lines;
+  EMBERKV_SHARED void open(size_t l, List& list) const {
+    Span span = spans(l, record.starts);
+    list.learner = learners != nullptr ? &learners[span.table] : nullptr;
+    if (list.learner != nullptr) {
+      const State& state = *list.learner->state;
+      span.padding = list.learner->padding;
+      list.index = state.index;
+      list.rows = state.rows;
+      if (record.seal != nullptr && !is_second) record.note_table(span.slice, state);
+    }
     if (span.broken) report(span);
     if (is_second && !record.sealed()) span.broken = true;
-    if (learners == nullptr) return list;
-    list.learner = &learners[span.table];
-    span.padding = list.learner->padding;
-    list.index = list.learner->state->index;
-    list.rows = list.learner->state->rows;
-    return list;
+    list.bags = span.lines;
+    list.items = span.broken ? 0 : span.size;
+    list.first_line = span.pooled() ? 0 : span.source;
+    list.plain = span.weights == nullptr && !span.padding.exists && record.factors == nullptr &&
+                 record.scores == nullptr && addresses == nullptr && tables == nullptr;
+    list.span = span;
   }
 
   EMBERKV_SHARED Bag bag(const List& list, uint32_t b) const {
@@ -76,66 +85,82 @@ struct PoolRows : Forward {
   EMBERKV_SHARED Addend find(const List& list, uint32_t b, uint32_t i, float factor,
                              BagCounts& seen) const {
     const Span& span = list.span;
-    const Key id = span.ids[i];
-    const bool left_out = span.padding.is(id) && span.pooled();
-    if (span.weights != nullptr) factor *= span.weights[i];
-    if (left_out) factor = 0;
+    const Key id = in_global(span.ids)[i];
     const uint32_t position = span.first + i;
-    if (is_second) return {left_out ? nullptr : addresses[position], factor};
-
-    const RowNumber row = list.learner != nullptr ? list.index.find(id) : kNoRow;
-    const std::byte* address = row != kNoRow ? list.rows.address(row) : nullptr;
-    if (counts && !span.padding.is(id)) {
-      seen.lanes[kHits] += row != kNoRow ? 1 : 0;
-      seen.lanes[kMisses] += row == kNoRow ? 1 : 0;
-      seen.lanes[kHostHits] += list.rows.in_host_tier(address) ? 1 : 0;
+    RowNumber row = kNoRow;
+    const std::byte* address = nullptr;
+    if (is_second) {
+      address = addresses[position];
+    } else if (learners != nullptr) {
+      row = list.index.find(id);
+      if (row != kNoRow) address = list.rows.address(row);
     }
-    if (record.ids != nullptr) {
+    if (record.ids != nullptr && !is_second) {
       record.ids[position] = id;
       record.rows[position] = row;
-      record.lines[position] = line_of(span, b);
-      if (record.factors != nullptr) record.factors[position] = factor;
-      if (record.scores != nullptr) record.scores[position] = span.scores ? span.scores[i] : 0;
-      if (addresses != nullptr) addresses[position] = address;
-      if (tables != nullptr) tables[position] = span.table;
+      record.lines[position] = list.first_line + b;
     }
-    return {left_out ? nullptr : address, factor};
+    if (counts) ++seen.lanes[kSeen];
+    if (counts && row != kNoRow) ++seen.lanes[kHits];
+    return list.plain ? Addend{address, factor} : find_the_rest(list, i, {address, factor}, seen);
+  }
+
+  /// For weights, scores, padding and tiers.
+  EMBERKV_SHARED Addend find_the_rest(const List& list, uint32_t i, Addend addend,
+                                      BagCounts& seen) const {
+    const Span& span = list.span;
+    const uint32_t position = span.first + i;
+    const bool pads = span.padding.is(span.ids[i]);
+    const std::byte* address = addend.row;
+    if (span.weights != nullptr) addend.factor *= span.weights[i];
+    if (pads && span.pooled()) addend = {nullptr, 0};
+    if (is_second) return addend;
+
+    if (counts && pads) --seen.lanes[kSeen];
+    if (counts && pads && address != nullptr) --seen.lanes[kHits];
+    if (counts && !pads && list.rows.in_host_tier(address)) ++seen.lanes[kHostHits];
+    if (record.factors != nullptr) record.factors[position] = addend.factor;
+    if (record.scores != nullptr) record.scores[position] = span.scores ? span.scores[i] : 0;
+    if (addresses != nullptr) addresses[position] = address;
+    if (tables != nullptr) tables[position] = span.table;
+    return addend;
   }
 
   void prefetch(const List& list, uint32_t i) const {
-    if (i < list.span.size && list.learner != nullptr) list.index.prefetch(list.span.ids[i]);
+    if (list.learner != nullptr && !is_second) list.index.prefetch(list.span.ids[i]);
   }
 
   EMBERKV_SHARED static Raw load(const std::byte* row, uint32_t piece) {
-    return load_piece<Raw>(row, piece);
+    return load_piece<Raw>(in_global(row), piece);
   }
 
   EMBERKV_SHARED static Sums widen(const Raw& raw) { return Format::widened(raw); }
 
   /// An id without a row reads just what it would have started with.
-  EMBERKV_SHARED static Sums absent(const List& list, uint32_t i, uint32_t piece) {
+  EMBERKV_SHARED static Raw absent(const List& list, uint32_t i, uint32_t piece) {
     const Key id = list.span.ids[i];
     if (list.span.padding.is(id) || list.learner == nullptr) return {};
-    return list.learner->template initial_piece<Format::kWidth>(id, piece);
+    return Format::narrowed(list.learner->starter_of(id).template piece<Format::kWidth>(piece));
   }
 
-  EMBERKV_SHARED static void store(const List& list, uint32_t b, uint32_t piece, const Sums& sums) {
-    const Lines& output = list.span.matrix;
-    AnyPiece<Format::kWidth>::template store<Reuse::kNever>(output.line(line_of(list.span, b)),
-                                                            output.type, piece, sums);
+  EMBERKV_SHARED static Lines output(const List& list) {
+    const Lines& all = list.span.matrix;
+    return {all.line(list.first_line), all.stride, all.type};
+  }
+
+  EMBERKV_SHARED static void store(const Lines& output, uint32_t b, uint32_t piece,
+                                   const Sums& sums) {
+    AnyPiece<Format::kWidth>::template store<Reuse::kNever>(output.line(b), output.type, piece,
+                                                            sums);
   }
 
   EMBERKV_SHARED void close(const List& list, const BagCounts& seen) const {
     if (!counts) return;
     Counters& counters = list.learner->state->counters;
     const uint32_t hits = seen.lanes[kHits];
-    Tally{&counters.hits, &counters.misses}.add(hits, hits + seen.lanes[kMisses]);
+    Tally{&counters.hits, &counters.misses}.add(hits, seen.lanes[kSeen]);
     if (list.rows.sites == nullptr) return;
     Tally{&counters.host_hits, &counters.hbm_hits}.add(seen.lanes[kHostHits], hits);
-  }
-
-  EMBERKV_SHARED static uint32_t line_of(const Span& span, uint32_t b) {
-    return span.pooled() ? b : span.source + b;
   }
 
   EMBERKV_SHARED void report(const Span& span) const {

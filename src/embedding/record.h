@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
+
 #include "emberkv/embedding_core.h"
 #include "src/backend/backend.h"
+#include "src/table/state.h"
 
 namespace emberkv::detail {
 
@@ -11,11 +14,22 @@ using Fault = uint32_t;
 inline constexpr Fault kNoFault = 0;
 inline constexpr Fault kWrongTape = ~Fault{0};
 
+/// A table as a forward saw it. While its turnover stays the same, so do the rows that were found.
+struct TableNote {
+  static constexpr uint64_t kStale = ~uint64_t{0};
+
+  uint64_t turnover;
+  uint32_t capacity;
+  uint32_t misses;  // Grouping counts them.
+};
+
 /// What a forward leaves on its tape. The arrays that not every tape has come last.
 struct Record {
   Record() = default;
   Record(Arena& arena, size_t n, size_t columns, TapeContents contents)
-      : seal(arena.take<uint32_t>(1)),
+      : note_count(static_cast<uint32_t>(std::max<size_t>(columns, 256))),
+        seal(arena.take<uint32_t>(1)),
+        notes(arena.take<TableNote>(note_count)),
         starts(columns > 0 ? arena.take<uint32_t>(columns + 1) : nullptr),
         sources(columns > 0 ? arena.take<uint32_t>(columns) : nullptr),
         ids(arena.take<Key>(n)),
@@ -38,8 +52,26 @@ struct Record {
     if (!sealed() && *seal != ~fingerprint) poke(fault, kWrongTape);
   }
 
+  EMBERKV_SHARED void note_table(size_t slice, const State& state) const {
+    if (slice >= note_count) return;
+    poke(&notes[slice].turnover, state.turnover());
+    poke(&notes[slice].capacity, state.pool.capacity);
+  }
+
+  EMBERKV_SHARED void note_staleness(size_t slice) const {
+    if (slice < note_count) notes[slice] = {TableNote::kStale, 0, 0};
+  }
+
+  /// If the table is as the forward saw it, its capacity then; and else 0.
+  EMBERKV_SHARED uint32_t fresh_capacity(size_t slice, const State& state) const {
+    if (slice >= note_count) return 0;
+    return notes[slice].turnover == state.turnover() ? notes[slice].capacity : 0;
+  }
+
   uint32_t fingerprint = 0;  // Of the call.
+  uint32_t note_count = 0;   // A list with more tables than this has no notes on the rest.
   uint32_t* seal = nullptr;
+  TableNote* notes = nullptr;  // By slice.
 
   // By field, for a flat batch: its first position, and where its ids began in the batch.
   uint32_t* starts = nullptr;

@@ -58,11 +58,11 @@ struct Sketch {
     if (counters == 0) return {};
     const uint64_t counted = team.sum(batch.size, [&](size_t i) -> uint64_t {
       if (batch.outcomes[i] != Outcome::kInserted) return 0;
-      add(batch.keys[i], batch.uses.count(i));
+      add(batch.key(i), batch.uses.count(i));
       return 1;
     });
     const uint64_t refused = team.sum(batch.size, [&](size_t i) -> uint64_t {
-      if (batch.outcomes[i] != Outcome::kInserted || admits(batch.keys[i])) return 0;
+      if (batch.outcomes[i] != Outcome::kInserted || admits(batch.key(i))) return 0;
       batch.outcomes[i] = Outcome::kRefused;
       return 1;
     });

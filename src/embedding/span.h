@@ -25,6 +25,7 @@ struct Span {
 
   uint32_t number;  // Among the call's features.
   uint32_t table;
+  uint32_t slice;
   uint32_t first;  // Position.
   uint32_t size;
   uint32_t lines;     // Bags, or unpooled ids.
@@ -67,6 +68,7 @@ struct FlatSpans {
     Span span{};
     span.number = field.number;
     span.table = field.table;
+    span.slice = field.slice;
     span.pooling = field.pooling;
     span.matrix = joined.from_column(field.column);
     span.first = starts != nullptr ? starts[first_field + i] : 0;

@@ -7,6 +7,33 @@
 
 namespace emberkv::detail {
 
+/// A team has few threads, so in passes over all of a slice each takes this many words at once.
+inline constexpr uint32_t kWordsAtOnce = 8;
+
+struct Words {
+  /// The `group`-th few of n. Those beyond the end read as `filling`.
+  EMBERKV_SHARED Words(const uint32_t* all, uint32_t n, size_t group, uint32_t filling)
+      : first(static_cast<uint32_t>(group * kWordsAtOnce)) {
+    EMBERKV_UNROLL(8)
+    for (uint32_t u = 0; u < kWordsAtOnce; ++u) {
+      words[u] = first + u < n ? in_global(all)[first + u] : filling;
+    }
+  }
+
+  EMBERKV_SHARED static size_t groups(uint32_t n) { return divide_up(n, kWordsAtOnce); }
+
+  /// A bit for each that is `word`.
+  EMBERKV_SHARED uint32_t equal_to(uint32_t word) const {
+    uint32_t bits = 0;
+    EMBERKV_UNROLL(8)
+    for (uint32_t u = 0; u < kWordsAtOnce; ++u) bits |= words[u] == word ? 1U << u : 0;
+    return bits;
+  }
+
+  uint32_t first;
+  uint32_t words[kWordsAtOnce];
+};
+
 struct Step {
   EMBERKV_SHARED float scale() const {
     if (scaling.overflow != nullptr && *scaling.overflow != 0) return NAN;
@@ -22,6 +49,11 @@ struct Step {
     constexpr uint64_t kOfEmptySlice = 1024;
     const uint32_t ids = record.sealed() ? lineup.starts[lineup.slices[slice]] : 0;
     return ids + slice * kOfEmptySlice;
+  }
+
+  /// Two for each of its positions.
+  EMBERKV_SHARED uint32_t* spare_of(const Slice& slice) const {
+    return spare + size_t{2} * slice.first;
   }
 
   // The record's runs. Each is known by its last entry, whose position is its id's last.
@@ -65,6 +97,10 @@ struct Step {
   // By entry.
   uint32_t* uses_through = nullptr;  // The running total of record.uses in its slice.
   RowNumber* rows = nullptr;         // A leader's row now, and else kNoRow.
+
+  /// By slice: a run whose key is below this has that for its row, and nothing in `rows`.
+  uint32_t* trusted_keys = nullptr;
+  uint32_t* spare = nullptr;
 };
 
 }  // namespace emberkv::detail

@@ -1,8 +1,6 @@
 // The scratch of a step. All of it is taken before the step's first write.
 #pragma once
 
-#include <algorithm>
-
 #include "src/embedding/gradients.h"
 #include "src/embedding/tiers.h"
 
@@ -27,36 +25,32 @@ struct StepScratch {
     Upsert& step = scratch.step;
     scratch.upload = arena.take<std::byte>(needs.upload_bytes);
     scratch.counts = arena.take<uint64_t>(call.lineup().slice_count());
+    step.trusted_keys = arena.take<uint32_t>(call.lineup().slice_count());
     if (!contents.runs) step.record.runs = {arena.take<uint32_t>(n), arena.take<uint32_t>(n)};
     if (contents.uses) step.uses_through = arena.take<uint32_t>(n);
     step.rows = arena.take<RowNumber>(n);
 
-    // Grouping, admitting and summing come one after another, so they share their memory.
-    Arena grouping = arena;
-    Arena admitting = arena;
+    // The sums come after the runs are placed, so the two share their memory.
+    Arena placing = arena;
     Arena summing = arena;
-    if (needs.groups) scratch.spare = grouping.take<uint32_t>(2 * n);
+    if (needs.groups) step.spare = placing.take<uint32_t>(2 * n);
     if (needs.sums) scratch.for_sums = Temporary::take(summing, sum_gradients_bytes<Queue>(call));
     if (needs.admits) {
-      step.new_ids = admitting.take<Key>(n);
-      if (contents.scores) step.new_scores = admitting.take<Score>(n);
-      step.occurrences = admitting.take<uint32_t>(n);
-      step.outcomes = admitting.take<Outcome>(n);
-      step.admission = AdmissionScratch(admitting, n, !needs.only_lru);
+      if (contents.scores) step.new_scores = placing.take<Score>(n);
+      step.outcomes = placing.take<Outcome>(n);
+      step.admission = AdmissionScratch::without_newcomers(placing, n, needs.only_lru);
     }
     if (needs.admits && needs.rebalances) {
-      scratch.rebalance = RebalanceScratch(admitting, n);
-      scratch.order = OrderScratch::lay_out<Queue>(admitting, n);
+      scratch.rebalance = RebalanceScratch(placing, n);
+      scratch.order = OrderScratch::lay_out<Queue>(placing, n);
     }
-    arena = std::max({grouping, admitting, summing},
-                     [](const Arena& a, const Arena& b) { return a.used() < b.used(); });
+    arena = placing.used() > summing.used() ? placing : summing;
     return scratch;
   }
 
   Upsert step;
   std::byte* upload = nullptr;
   uint64_t* counts = nullptr;  // One for each slice.
-  uint32_t* spare = nullptr;
   Temporary for_sums = {};
 
   // For tables with two tiers.

@@ -12,13 +12,20 @@ struct UpdateRow {
   using Element = typename Format::Element;
   static constexpr int kWidth = Format::kWidth;
   static constexpr int kInFlight = kSlots ? 2 : 4;
-  static constexpr int kBlocks = 8;
+  static constexpr bool kChangesTables = true;
 
+  /// The low bits of its `noise` say what the table's rule needs, which saves looking that up.
   struct alignas(16) Job {
+    static constexpr uint32_t kHasFirst = 1;
+    static constexpr uint32_t kHasSecond = 2;
+    static constexpr uint32_t kRowwise = 4;
+    static constexpr uint32_t kDecays = 8;
+
+    EMBERKV_SHARED bool has(uint32_t bit) const { return (noise & bit) != 0; }
+
     std::byte* to;
+    uint32_t table;
     uint32_t noise;
-    uint32_t table : 28;
-    uint32_t method : 4;
   };
 
   struct Held {
@@ -27,26 +34,47 @@ struct UpdateRow {
     Vector<float, kSlots ? kWidth : 1> second;
   };
 
-  EMBERKV_SHARED Job job(uint32_t entry, const Term& term) const {
-    const RowNumber row = step.rows[entry];
-    if (row == kNoRow) return {};
-    const uint32_t table = step.lineup.fields[term.owner].table;
+  struct Opened {
+    const Rows* rows;
+    uint32_t table;
+    uint32_t needs;
+    uint32_t trusted_keys;
+  };
+
+  template <class Section>
+  EMBERKV_SHARED Opened open(const Section& section) const {
+    const uint32_t table = step.lineup.fields[section.fields.begin].table;
     const Learner& learner = step.learners[table];
-    uint64_t noise = 0;
+    const Method method = learner.rule.method;
+    const uint32_t needs = (slots_of(method) > 0 ? Job::kHasFirst : 0) |
+                           (slots_of(method) > 1 ? Job::kHasSecond : 0) |
+                           (method == Method::kRowwiseAdagrad ? Job::kRowwise : 0) |
+                           (learner.rule.decay != 0 ? Job::kDecays : 0);
+    return {&learner.state->rows, table, needs, step.trusted_keys[section.slice]};
+  }
+
+  EMBERKV_SHARED Job job(const Opened& opened, uint32_t entry) const {
+    const uint32_t key = step.record.runs.keys[entry];
+    const RowNumber row = key < opened.trusted_keys ? key : step.rows[entry];
+    if (row == kNoRow) return {};
+    uint32_t noise = opened.needs;
     if constexpr (!std::is_same_v<Element, float>) {
-      noise = draw_bits(~learner.stream_of(*step.id_of(entry)), learner.steps);
+      const Learner& learner = step.learners[opened.table];
+      noise |=
+          static_cast<uint32_t>(draw_bits(~learner.stream_of(*step.id_of(entry)), learner.steps))
+          << 4;
     }
-    return {learner.state->rows.address(row), static_cast<uint32_t>(noise), table,
-            static_cast<uint32_t>(learner.rule.method)};
+    return {in_global(opened.rows)->address(row), opened.table, noise};
   }
 
   EMBERKV_SHARED Held load(const Job& job, uint32_t piece) const {
-    Held held{load_piece<typename Format::Elements>(job.to, piece), {}, {}};
-    const std::byte* state = job.to + state_offset;
-    if (is_rowwise(job) && piece == 0) held.first.lanes[0] = load_piece<float>(state, 0);
+    const std::byte* row = in_global(job.to);
+    Held held{load_piece<typename Format::Elements>(row, piece), {}, {}};
+    const std::byte* state = row + state_offset;
+    if (job.has(Job::kRowwise) && piece == 0) held.first.lanes[0] = load_piece<float>(state, 0);
     if constexpr (kSlots) {
-      if (slots(job) > 0) held.first = load_piece<Floats>(state, piece);
-      if (slots(job) > 1) held.second = load_piece<Floats>(state, pieces + piece);
+      if (job.has(Job::kHasFirst)) held.first = load_piece<Floats>(state, piece);
+      if (job.has(Job::kHasSecond)) held.second = load_piece<Floats>(state, pieces + piece);
     }
     return held;
   }
@@ -55,7 +83,7 @@ struct UpdateRow {
   /// the gradient is finite.
   EMBERKV_SHARED float measure(const Job& job, uint32_t /*piece*/, const Held& held,
                                const Floats& sums) const {
-    const float before = is_rowwise(job) ? held.first.lanes[0] : 0;
+    const float before = kSlots && job.has(Job::kHasFirst) ? 0 : held.first.lanes[0];
     return before + sum_of_squares(decayed(job, held, sums)) * over_dim;
   }
 
@@ -63,40 +91,34 @@ struct UpdateRow {
                             float total) const {
     const Learner& learner = step.learners[job.table];
     if (!(total < INFINITY)) {
-      if (piece == 0) atomic_add(&learner.state->counters.skipped_updates, 1);
+      if (piece == 0) atomic_add(in_global(&learner.state->counters.skipped_updates), 1);
       return;
     }
     const Floats gradient = decayed(job, held, sums);
     Floats values = Format::widened(held.elements);
-    std::byte* state = job.to + state_offset;
-    if (slots(job) == 0) {
+    std::byte* row = in_global(job.to);
+    std::byte* state = row + state_offset;
+    if (!kSlots || !job.has(Job::kHasFirst)) {
       const Rule& rule = learner.rule;
       add_to(values, gradient,
-             -(is_rowwise(job) ? rule.step_size / rule.root_of(total) : rule.step_size));
-      if (is_rowwise(job) && piece == 0) store_piece(state, 0, total);
+             -(job.has(Job::kRowwise) ? quick_quotient(rule.step_size, rule.root_of(total))
+                                      : rule.step_size));
+      if (job.has(Job::kRowwise) && piece == 0) store_piece(state, 0, total);
     } else if constexpr (kSlots) {
       learner.rule.update(gradient.lanes, values.lanes, held.first.lanes, held.second.lanes);
       store_piece(state, piece, held.first);
-      if (slots(job) > 1) store_piece(state, pieces + piece, held.second);
+      if (job.has(Job::kHasSecond)) store_piece(state, pieces + piece, held.second);
     }
     for (int c = 0; c < kWidth; ++c) {
       held.elements.lanes[c] =
           rounded_at_random<Element>(values.lanes[c], draw_bits(job.noise, piece * kWidth + c));
     }
-    store_piece(job.to, piece, held.elements);
-  }
-
-  EMBERKV_SHARED static bool is_rowwise(const Job& job) {
-    return static_cast<Method>(job.method) == Method::kRowwiseAdagrad;
-  }
-
-  EMBERKV_SHARED static int slots(const Job& job) {
-    return kSlots ? slots_of(static_cast<Method>(job.method)) : 0;
+    store_piece(row, piece, held.elements);
   }
 
   EMBERKV_SHARED Floats decayed(const Job& job, const Held& held, Floats gradient) const {
-    const float decay = step.learners[job.table].rule.decay;
-    if (decay != 0) add_to(gradient, Format::widened(held.elements), decay);
+    if (job.has(Job::kDecays))
+      add_to(gradient, Format::widened(held.elements), step.learners[job.table].rule.decay);
     return gradient;
   }
 

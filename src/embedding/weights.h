@@ -53,9 +53,11 @@ struct WeighRow : Step {
     };
     float product = 0;
     for (uint32_t column = crew.rank; column < job.dim; column += crew.size) {
-      const float value = job.row != nullptr
-                              ? element(job.row, type, column)
-                              : job.learner->template initial_piece<1>(job.id, column).lanes[0];
+      const float value =
+          job.row != nullptr
+              ? element(job.row, type, column)
+              : rounded_to(type,
+                           job.learner->starter_of(job.id).template piece<1>(column).lanes[0]);
       product += value * element(job.gradient, job.gradient_type, column);
     }
     product = crew.sum(product);

@@ -18,26 +18,35 @@ namespace emberkv::detail {
 
 /// A batch that has been looked up. Each key that wants a row has the outcome kInserted, for now.
 struct Arrivals {
+  EMBERKV_SHARED Key key(size_t i) const { return keys[key_places != nullptr ? key_places[i] : i]; }
+
   uint32_t size;
   const Key* keys;
   Uses uses;
   RowNumber* rows;
   Outcome* outcomes;
+  const uint32_t* key_places = nullptr;  // If the keys are in another order than the rest.
 };
 
 struct AdmissionScratch {
   AdmissionScratch() = default;
-  /// Policy::kLru needs no scores.
-  AdmissionScratch(Arena& arena, size_t n, bool needs_scores = true)
-      : newcomers(arena.take<uint32_t>(n)),
-        candidates(arena.take<RowNumber>(n)),
-        candidate_scores(needs_scores ? arena.take<Score>(n) : nullptr),
-        victims(arena.take<RowNumber>(n)) {}
+  AdmissionScratch(Arena& arena, size_t n) : AdmissionScratch(without_newcomers(arena, n, false)) {
+    newcomers = arena.take<uint32_t>(n);
+  }
+
+  /// Under Policy::kLru, sampled candidates are the victims whatever their scores.
+  static AdmissionScratch without_newcomers(Arena& arena, size_t n, bool only_lru) {
+    AdmissionScratch scratch;
+    scratch.candidates = arena.take<RowNumber>(n);
+    scratch.candidate_scores = only_lru ? nullptr : arena.take<Score>(n);
+    scratch.victims = only_lru ? scratch.candidates : arena.take<RowNumber>(n);
+    return scratch;
+  }
 
   /// The share of a batch that begins at `first`.
-  EMBERKV_SHARED AdmissionScratch from(size_t first) const {
+  EMBERKV_SHARED AdmissionScratch from(size_t first, uint32_t* its_newcomers) const {
     AdmissionScratch share = *this;
-    share.newcomers += first;
+    share.newcomers = its_newcomers;
     share.candidates += first;
     if (candidate_scores != nullptr) share.candidate_scores += first;
     share.victims += first;
@@ -181,7 +190,7 @@ class Admission {
     team_.for_each(verdict_.inserted, [&](size_t j) {
       const uint32_t position = scratch_.newcomers[j];
       const RowNumber row = j < free_count ? pool_.next_free(j) : victims[j - free_count];
-      const Key key = batch_.keys[position];
+      const Key key = batch_.key(position);
       if (j < free_count) {
         pool_.holds[row] = 0;
         pool_.keys[row] = key;

@@ -50,7 +50,7 @@ struct FindSentRow : Plan {
 
 /// A place for StoreSum: an id's gradient goes back in the layout that its row came in.
 struct PlaceOfSum {
-  EMBERKV_SHARED std::byte* operator()(uint32_t entry, const Term& /*term*/) const {
+  EMBERKV_SHARED std::byte* operator()(uint32_t /*slice*/, uint32_t entry) const {
     return reinterpret_cast<std::byte*>(sums + row_starts[leaders[entry]]);
   }
 

@@ -221,6 +221,7 @@ struct Audit : Restoring {
     }
     team.finish([&] {
       pool.size = size;
+      ++state->restores;
       if (counts >> 32 != 0) pool.ever_pinned = true;
       if (imbalance != 0) reject();
     });

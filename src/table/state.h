@@ -29,12 +29,19 @@ struct Reading {
 /// The root of a table, in the table's own memory. Passes reach everything through it, and its
 /// address never changes, so a captured graph or a DeviceView stays valid when the table grows.
 struct State {
+  /// While this stays the same, no key has come or gone.
+  EMBERKV_SHARED uint64_t turnover() const {
+    return (uint64_t{restores} << 40) + 2 * counters.inserts - pool.size;
+  }
+
   Index index;
   Rows rows;
   Pool pool;
 
   /// How many rows the latest call freed. They are the top of the pool's free stack.
   uint32_t just_freed;
+
+  uint32_t restores;  // Of checkpoints, whose keys do not count as inserts.
 
   Baseline baseline;
 

@@ -65,17 +65,8 @@ struct Exits {
   const std::byte** exit_rows;
 };
 
-/// Gives rows to the new keys of a batch that stands for this many uses.
-template <class Team>
-EMBERKV_SHARED Verdict admit(Team& team, const State& state, const Arrivals& batch, uint32_t uses,
-                             const AdmissionScratch& scratch, const Exits& exits) {
-  // If every key was there, the team need never meet. kLfu cannot skip that, because the last step
-  // changes what tells whether its counts decay.
-  if (state.missed == 0 && state.pool.policy != Policy::kLfu) return Verdict{uses};
-  return Admission<Team, Exits>(team, state.pool, batch, scratch, exits).run();
-}
-
-/// A team's last passes for that batch. also() runs once, as part of the final step.
+/// A team's last passes for a batch that stands for this many uses. also() runs once, as part of
+/// the final step.
 template <class Team, class Also>
 EMBERKV_SHARED void end_use(Team& team, State& state, uint32_t uses, const Verdict& verdict,
                             const Also& also) {
@@ -84,7 +75,6 @@ EMBERKV_SHARED void end_use(Team& team, State& state, uint32_t uses, const Verdi
   if (decays) team.for_each(pool.capacity, [&](size_t row) { pool.scores[row] /= 2; });
 
   team.finish([&] {
-    if (state.missed != 0) state.missed = 0;
     pool.size += verdict.inserted - verdict.evicted;
     pool.uses_since_decay = decays ? 0 : pool.uses_since_decay + uses;
     if (decays) ++pool.halvings;
@@ -103,8 +93,14 @@ EMBERKV_SHARED void end_use(Team& team, State& state, uint32_t uses, const Verdi
 struct Settle : Write {
   template <class Team>
   EMBERKV_SHARED void operator()(Team& team) const {
-    const Verdict verdict = admit(team, *state, batch, batch.size, scratch, exits);
+    // If every key was there, the team need never meet. kLfu cannot skip that, because the last
+    // step changes what tells whether its counts decay.
+    const bool meets = state->missed != 0 || state->pool.policy == Policy::kLfu;
+    const Verdict verdict =
+        meets ? Admission<Team, Exits>(team, state->pool, batch, scratch, exits).run()
+              : Verdict{batch.size};
     end_use(team, *state, batch.size, verdict, [&] {
+      if (meets) state->missed = 0;
       counts->inserted = verdict.inserted;
       counts->handed_back = verdict.evicted + verdict.refused;
       if (exits.out.count != nullptr) *exits.out.count = counts->handed_back;

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from emberkv import _core
 from emberkv._checks import check_choice
 from emberkv._device import resolve_device
 from emberkv._optimizers import SGD
@@ -91,6 +92,7 @@ class TablesModule(CheckpointedModule, nn.Module):
         Tables that follow an optimizer can then follow one of another kind.
         """
         rules = self._engine.rules
+        _core.end_chain_after_reset(self._engine.core)
         for table, optimizer in enumerate(rules.optimizers):
             rules.reset(table, SGD() if rules.follows[table] else optimizer)
 

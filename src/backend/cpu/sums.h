@@ -26,7 +26,7 @@ class BagSummer {
   using Sums = typename Pooler::Sums;
 
  public:
-  BagSummer(const Pooler& pooler, size_t list) : pooler_(pooler), list_(pooler.open(list)) {}
+  BagSummer(const Pooler& pooler, size_t list) : pooler_(pooler) { pooler.open(list, list_); }
 
   /// Sums one of `parts` equal shares of the list's bags.
   void sum_share(size_t part, size_t parts, uint32_t pieces) {
@@ -55,10 +55,11 @@ class BagSummer {
     const Bag bag = pooler_.bag(list_, b);
     if (bag.broken() || bag.begin == bag.end) {
       const auto fill = filled_with<Sums>(bag.broken() ? NAN : 0);
-      for (uint32_t p = 0; p < strip_; ++p) pooler_.store(list_, b, first_piece_ + p, fill);
+      for (uint32_t p = 0; p < strip_; ++p)
+        pooler_.store(pooler_.output(list_), b, first_piece_ + p, fill);
     }
     for (uint32_t i = bag.begin; i < bag.end; ++i) {
-      pooler_.prefetch(list_, i + kWindow);
+      if (i + kWindow < list_.items) pooler_.prefetch(list_, i + kWindow);
       const Addend addend = pooler_.find(list_, b, i, bag.factor, counts);
       prefetch_row(addend.row, strip_ * sizeof(typename Pooler::Raw));
       window_[waiting_++] = {addend, i, b, i + 1 == bag.end};
@@ -74,7 +75,8 @@ class BagSummer {
         add(item, factor,
             [&, row = row](uint32_t p) { return pooler_.widen(pooler_.load(row, p)); });
       } else {
-        add(item, factor, [&](uint32_t p) { return pooler_.absent(list_, item.number, p); });
+        add(item, factor,
+            [&](uint32_t p) { return pooler_.widen(pooler_.absent(list_, item.number, p)); });
       }
     }
     waiting_ = 0;
@@ -88,11 +90,12 @@ class BagSummer {
     for (uint32_t p = 0; p < strip; ++p) add_to(sums_[p], value_of(first + p), factor);
     in_bag_ = !item.ends_bag;
     if (in_bag_) return;
-    for (uint32_t p = 0; p < strip; ++p) pooler_.store(list_, item.bag, first + p, sums_[p]);
+    for (uint32_t p = 0; p < strip; ++p)
+      pooler_.store(pooler_.output(list_), item.bag, first + p, sums_[p]);
   }
 
   const Pooler& pooler_;
-  const typename Pooler::List list_;
+  typename Pooler::List list_;
   uint32_t first_piece_ = 0;
   uint32_t strip_ = 0;
   uint32_t waiting_ = 0;
@@ -118,23 +121,22 @@ void sum_share(Run share, uint32_t pieces, const Terms& terms, const Sink& sink,
   using Sums = typename Terms::Sums;
   std::array<Term, kWindow> window;
   std::array<typename Sink::Job, kWindow> jobs;
+  EntryPlanner planner(terms, sink);
   bool in_run = false;
   for (uint32_t first = share.begin; first < share.end; first += kWindow) {
     const uint32_t count = std::min(kWindow, share.end - first);
     for (uint32_t w = 0; w < count; ++w) {
-      window[w] = terms.term(first + w);
+      planner.plan(first + w, window[w], jobs[w]);
       prefetch_row(window[w].row, pieces * sizeof(Sums));
-      if (!window[w].ends_run) continue;
-      jobs[w] = sink.job(first + w, window[w]);
       prefetch_row(jobs[w].to, pieces * sizeof(Sums));
     }
     for (uint32_t w = 0; w < count; ++w) {
       const Term term = window[w];
       if (!in_run) std::fill_n(sums, pieces, filled_with<Sums>(nothing<float>()));
-      for (uint32_t p = 0; term.row != nullptr && p < pieces; ++p) {
+      for (uint32_t p = 0; p < pieces; ++p) {
         add_to(sums[p], terms.widen(term, terms.load(term, p)), term.factor);
       }
-      in_run = !term.ends_run;
+      in_run = !term.ends_run();
       if (in_run || jobs[w].to == nullptr) continue;
       finish_run(sink, jobs[w], pieces, CpuCrew{}, [&](uint32_t p) { return sums[p]; });
     }
@@ -151,7 +153,7 @@ void sum_runs(ThreadPool& threads, uint32_t pieces, const Terms& terms, const Si
   const Run all = terms.entries();
   const auto next_start = [&](size_t offset) {
     auto entry = static_cast<uint32_t>(all.begin + offset);
-    while (entry > all.begin && !terms.term(entry - 1).ends_run) ++entry;
+    while (entry < all.end && !terms.begins_run(terms.section_at(entry), entry)) ++entry;
     return entry;
   };
   const size_t n = all.end - all.begin;

@@ -60,8 +60,8 @@ class CudaQueue : public CudaPasses {
             {divide_up(shape.most_entries, entries), kBlockThreads, shared_bytes}, plan, terms,
             sink);
     enqueue(gpu::join_kernel<Terms, Sink>,
-            {divide_up(plan.most_chunks, gpu::kJoinThreads >> plan.crew_bits), gpu::kJoinThreads},
-            plan, terms, sink);
+            {divide_up(plan.most_chunks, plan.join_chunks()), gpu::kJoinThreads},
+            plan.join_chunks(), plan, terms, sink);
   }
 
   template <class Program>

@@ -1,8 +1,8 @@
 // The GPU's sum_bags: see backend/sums.h.
 //
-// A block works on one list, and each of its crews on a few bags. A crew's lanes find one item
-// each, so that as many probes as lanes are in flight. They then read those items' rows together,
-// and pay no heed to where one bag ends and the next begins.
+// A block works on one list, and each of its crews on a few bags. A crew's lanes first find an item
+// each, so that many probes are in flight. They then read several of those items' rows at a time,
+// with no heed to where one bag ends and the next begins.
 #pragma once
 
 #include <algorithm>
@@ -12,19 +12,18 @@
 
 namespace emberkv::detail::gpu {
 
-inline constexpr int kRowsInFlight = 4;
+/// A crew finds up to this many items for each of its lanes before it reads their rows.
+inline constexpr uint32_t kLaneItems = 4;
 
 /// How a launch spreads its bags.
 struct BagPlan {
   explicit BagPlan(const BagShape& shape)
-      : pieces(shape.pieces),
-        crew_bits(pieces == 0 ? 5 : crew_bits_for(std::max<uint32_t>(pieces, kRowsInFlight))) {
+      : pieces(shape.pieces), crew_bits(crew_bits_for(pieces == 0 ? 8 : pieces)) {
     // A crew takes fewer items if the GPU would otherwise have too few threads.
-    constexpr size_t kEnoughThreads = size_t{1} << 17;
-    const size_t crew_items =
-        std::clamp<size_t>((shape.items << crew_bits) / kEnoughThreads, 4, 32);
-    const size_t bag_items = std::max<size_t>(shape.items / std::max<size_t>(shape.bags, 1), 1);
-    crew_bags = static_cast<uint32_t>(std::clamp<size_t>(crew_items / bag_items, 1, crew_size()));
+    constexpr size_t kEnoughThreads = size_t{1} << 19;
+    const size_t items = std::clamp<size_t>((shape.items << crew_bits) / kEnoughThreads, 16, 96);
+    const size_t bags = items * shape.bags / std::max<size_t>(shape.items, 1);
+    crew_bags = static_cast<uint32_t>(std::clamp<size_t>(bags, 1, crew_size()));
     list_blocks = static_cast<uint32_t>(
         std::max<size_t>(divide_up(divide_up(shape.bags, shape.lists), block_bags()), 1));
   }
@@ -46,118 +45,158 @@ struct alignas(16) FoundItem {
   uint32_t ends;  // The number of the bag that it is the last of, or kGoesOn.
 };
 
-/// A crew at work. The whole warp goes through each loop together.
+/// A crew at work on `count` bags. The whole warp goes through each loop together.
 template <class Pooler>
 struct BagCrew {
   using Sums = typename Pooler::Sums;
+  using List = typename Pooler::List;
+  static constexpr int kInFlight = 4;
 
-  __device__ void sum(uint32_t first_bag, BagCounts& counts) const {
-    const uint32_t count =
-        first_bag < list.bags ? lesser(plan.crew_bags, list.bags - first_bag) : 0;
-    const Bag own = rank < count ? pooler.bag(list, first_bag + rank) : Bag{};
-    bags[rank] = own;
-    const bool broken = __any_sync(kAllLanes, own.broken());
-    const uint32_t hollow =
-        __ballot_sync(kAllLanes, rank < count && (broken || own.begin == own.end));
+  struct Shared {
+    List list;
+    BagCounts counts;
+    Bag bags[kBlockThreads];
+    FoundItem found[kLaneItems * kBlockThreads];
+  };
+
+  __device__ void sum() const {
+    const Bag own = rank() < count ? pooler.bag(shared.list, first_bag + rank()) : Bag{0, 1, 0};
+    bags()[rank()] = own;
     __syncwarp();
-    fill(first_bag, hollow, filled_with<Sums>(broken ? NAN : 0));
+    const bool broken = __any_sync(kAllLanes, own.broken());
+    if (__any_sync(kAllLanes, own.begin >= own.end)) fill_hollow_bags(broken);
+    if (broken) return;
 
-    const Run items = count > 0 && !broken ? Run{bags[0].begin, bags[count - 1].end} : Run{};
-    uint32_t first_piece = 0;
+    const Run items = count > 0 ? Run{bags()[0].begin, bags()[count - 1].end} : Run{};
+    const uint32_t window = kLaneItems << plan.crew_bits;
+    const bool single = __all_sync(kAllLanes, own.end - own.begin == 1);
+    bool lacks_rows = false;
+    uint32_t piece = rank();
     do {
       auto sums = filled_with<Sums>(nothing<float>());
-      for (uint32_t at = items.begin; __any_sync(kAllLanes, at < items.end);
-           at += plan.crew_size()) {
-        BagCounts seen{};
-        found[rank] = at + rank < items.end ? find(first_bag, count, at + rank, seen) : FoundItem{};
-        for (int c = 0; c < 3; ++c) counts.lanes[c] += first_piece == 0 ? seen.lanes[c] : 0;
+      for (uint32_t first = items.begin; __any_sync(kAllLanes, first < items.end);
+           first += window) {
+        const Run some{first, first < items.end ? lesser(items.end, first + window) : first};
+        if (piece == rank() || items.end - items.begin > window) {
+          lacks_rows = find(some, single, piece == rank());
+        }
         __syncwarp();
-        if (first_piece + rank < plan.pieces && at < items.end) {
-          add(at, lesser(plan.crew_size(), items.end - at), first_piece + rank, sums);
+        const bool careful = __any_sync(kAllLanes, lacks_rows);
+        if (piece < plan.pieces) {
+          sums = careful ? add_carefully(shared.list, some, found(), piece, sums)
+                         : add<false>(shared.list, some, found(), piece, sums);
         }
         __syncwarp();
       }
-      first_piece += plan.crew_size();
-    } while (first_piece < plan.pieces);
-    __syncwarp();
+      piece += plan.crew_size();
+    } while (piece - rank() < plan.pieces);
   }
 
-  /// `lanes` has a bit for each lane of the warp whose bag is to be filled.
-  __device__ void fill(uint32_t first_bag, uint32_t lanes, const Sums& value) const {
-    lanes = (lanes >> (threadIdx.x % kWarpSize - rank)) & (kAllLanes >> (32 - plan.crew_size()));
-    for (; lanes != 0; lanes &= lanes - 1) {
-      for (uint32_t piece = rank; piece < plan.pieces; piece += plan.crew_size()) {
-        pooler.store(list, first_bag + lowest_bit(lanes), piece, value);
+  __device__ uint32_t rank() const { return threadIdx.x & (plan.crew_size() - 1); }
+  __device__ Bag* bags() const { return shared.bags + (threadIdx.x - rank()); }
+  __device__ FoundItem* found() const { return shared.found + kLaneItems * (threadIdx.x - rank()); }
+
+  __device__ void fill_hollow_bags(bool broken) const {
+    const auto value = filled_with<Sums>(broken ? NAN : 0);
+    const auto output = pooler.output(shared.list);
+    for (uint32_t b = 0; b < count; ++b) {
+      if (!broken && bags()[b].begin < bags()[b].end) continue;
+      for (uint32_t piece = rank(); piece < plan.pieces; piece += plan.crew_size()) {
+        pooler.store(output, first_bag + b, piece, value);
       }
     }
   }
 
-  __device__ FoundItem find(uint32_t first_bag, uint32_t count, uint32_t i, BagCounts& seen) const {
-    const uint32_t b = last_not_above(count, i, [&](uint32_t each) { return bags[each].begin; });
-    const Addend addend = pooler.find(list, first_bag + b, i, bags[b].factor, seen);
-    return {addend.row, addend.factor, i + 1 == bags[b].end ? first_bag + b : FoundItem::kGoesOn};
+  /// Returns whether this lane has met a null row. The bags may all have a `single` item.
+  __device__ bool find(Run items, bool single, bool first_time) const {
+    bool lacks_rows = false;
+    BagCounts seen{};
+    for (uint32_t i = items.begin + rank(); i < items.end; i += plan.crew_size()) {
+      const uint32_t b =
+          single ? i - bags()[0].begin
+                 : last_not_above(count, i, [&](uint32_t each) { return bags()[each].begin; });
+      const Bag bag = bags()[b];
+      const Addend addend = pooler.find(shared.list, first_bag + b, i, bag.factor, seen);
+      lacks_rows |= addend.row == nullptr;
+      found()[i - items.begin] = {addend.row, addend.factor,
+                                  i + 1 == bag.end ? first_bag + b : FoundItem::kGoesOn};
+    }
+    for (int c = 0; c < 3 && pooler.counts && first_time; ++c) {
+      if (seen.lanes[c] != 0) atomicAdd(&shared.counts.lanes[c], seen.lanes[c]);
+    }
+    return lacks_rows;
   }
 
-  __device__ void add(uint32_t first_item, uint32_t count, uint32_t piece, Sums& sums) const {
-    for (uint32_t k = 0; k < count; k += kRowsInFlight) {
-      typename Pooler::Raw raw[kRowsInFlight] = {};
+  __device__ EMBERKV_RARE static Sums add_carefully(const List& list, Run items,
+                                                    const FoundItem* found, uint32_t piece,
+                                                    Sums sums) {
+    __builtin_assume(__isShared(found) && __isShared(&list));
+    return add<true>(list, items, found, piece, sums);
+  }
+
+  /// The last item is read again in the place of those beyond it, which is cheaper than a branch.
+  template <bool kMayLackRows>
+  __device__ static Sums add(const List& list, Run items, const FoundItem* found, uint32_t piece,
+                             Sums sums) {
+    const auto output = Pooler::output(list);
+    const uint32_t count = items.end - items.begin;
+    for (uint32_t k = 0; k < count; k += kInFlight) {
+      typename Pooler::Raw raw[kInFlight] = {};
+      uint32_t absent = 0;
 #pragma unroll
-      for (int u = 0; u < kRowsInFlight; ++u) {
-        if (const std::byte* row = found[k + u].row) raw[u] = pooler.load(row, piece);
+      for (int u = 0; u < kInFlight; ++u) {
+        const std::byte* row = found[lesser(k + u, count - 1)].row;
+        if (!kMayLackRows || row != nullptr) raw[u] = Pooler::load(row, piece);
+        if (kMayLackRows && row == nullptr && k + u < count) absent |= 1U << u;
+      }
+      for (; absent != 0; absent &= absent - 1) {  // One copy of this long code, not four.
+        const auto stand_in = Pooler::absent(list, items.begin + k + lowest_bit(absent), piece);
+#pragma unroll
+        for (int u = 0; u < kInFlight; ++u) {
+          if (u == lowest_bit(absent)) raw[u] = stand_in;
+        }
       }
 #pragma unroll
-      for (int u = 0; u < kRowsInFlight; ++u) {
+      for (int u = 0; u < kInFlight; ++u) {
         if (k + u >= count) break;
         const FoundItem item = found[k + u];
-        add_to(sums,
-               item.row != nullptr ? pooler.widen(raw[u])
-                                   : pooler.absent(list, first_item + k + u, piece),
-               item.factor);
+        add_to(sums, Pooler::widen(raw[u]), item.factor);
         if (item.ends == FoundItem::kGoesOn) continue;
-        pooler.store(list, item.ends, piece, sums);
+        Pooler::store(output, item.ends, piece, sums);
         sums = filled_with<Sums>(nothing<float>());
       }
     }
+    return sums;
   }
 
   const Pooler& pooler;
-  const typename Pooler::List& list;
   const BagPlan& plan;
-  uint32_t rank;
-  Bag* bags;  // These two are the crew's, with room for one from each lane.
-  FoundItem* found;
+  Shared& shared;
+  uint32_t first_bag;
+  uint32_t count;
 };
 
 template <class Pooler>
 __global__ void __launch_bounds__(kBlockThreads, 8)
     sum_bags_kernel(const __grid_constant__ BagPlan plan, const __grid_constant__ Pooler pooler) {
-  __shared__ typename Pooler::List list;
-  __shared__ Bag bags[kBlockThreads];
-  __shared__ FoundItem found[kBlockThreads];
-  __shared__ BagCounts block_counts;
+  __shared__ typename BagCrew<Pooler>::Shared shared;
   await_earlier_kernel();
   if (threadIdx.x == 0) {
-    list = pooler.open(blockIdx.x / plan.list_blocks);
-    block_counts = {};
+    pooler.open(blockIdx.x / plan.list_blocks, shared.list);
+    shared.counts = {};
   }
   __syncthreads();
 
-  const uint32_t rank = threadIdx.x % plan.crew_size();
-  const uint32_t leader = threadIdx.x - rank;
-  const BagCrew<Pooler> crew{pooler, list, plan, rank, bags + leader, found + leader};
-  BagCounts counts{};
-  for (uint32_t first = blockIdx.x % plan.list_blocks * plan.block_bags(); first < list.bags;
+  const uint32_t& bags = shared.list.bags;
+  for (uint32_t first = blockIdx.x % plan.list_blocks * plan.block_bags(); first < bags;
        first += plan.list_blocks * plan.block_bags()) {
-    crew.sum(first + (threadIdx.x >> plan.crew_bits) * plan.crew_bags, counts);
+    const uint32_t own = lesser(bags, first + (threadIdx.x >> plan.crew_bits) * plan.crew_bags);
+    BagCrew<Pooler>{pooler, plan, shared, own, lesser(plan.crew_bags, bags - own)}.sum();
+    __syncwarp();
   }
-
   if (!pooler.counts) return;
-  for (int c = 0; c < 3; ++c) {
-    const uint32_t of_warp = CudaCrew{threadIdx.x % kWarpSize, kWarpSize}.sum(counts.lanes[c]);
-    if (threadIdx.x % kWarpSize == 0) atomicAdd(&block_counts.lanes[c], of_warp);
-  }
   __syncthreads();
-  if (threadIdx.x == 0) pooler.close(list, block_counts);
+  if (threadIdx.x == 0) pooler.close(shared.list, shared.counts);
 }
 
 }  // namespace emberkv::detail::gpu

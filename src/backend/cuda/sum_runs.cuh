@@ -15,9 +15,12 @@ namespace emberkv::detail::gpu {
 inline constexpr uint32_t kJoinThreads = 512;
 
 struct RunPlan {
-  // A chunk's *ending* is the entry at which a run from earlier chunks ends, or one of these.
-  static constexpr uint32_t kNoneComes = ~uint32_t{0};
-  static constexpr uint32_t kPassesThrough = kNoneComes - 1;
+  /// What becomes, in a chunk, of a run from earlier ones.
+  enum class Arrival : uint32_t { kNone, kEnds, kPassesThrough };
+
+  struct alignas(16) Bytes16 {
+    std::byte bytes[16];
+  };
 
   RunPlan(const RunShape& shape, size_t piece_bytes, Arena& arena)
       : pieces(shape.pieces), crew_bits(crew_bits_for(pieces)) {
@@ -26,13 +29,29 @@ struct RunPlan {
     chunk = std::min(4U << crew_bits, 32U);
     while (chunk > 8 && (shape.most_entries << crew_bits) < kEnoughThreads * chunk / 2) chunk /= 2;
     most_chunks = static_cast<uint32_t>(divide_up(shape.most_entries, chunk));
-    endings = arena.take<uint32_t>(most_chunks);
+    arrivals = arena.take<Arrival>(most_chunks);
+    jobs = arena.take<Bytes16>(most_chunks);
     parts = arena.take<std::byte>(size_t{2} * most_chunks * pieces * piece_bytes);
   }
 
   EMBERKV_SHARED uint32_t block_entries() const { return chunk * (kBlockThreads >> crew_bits); }
 
-  __device__ CudaCrew crew() const { return {threadIdx.x % (1U << crew_bits), 1U << crew_bits}; }
+  /// For each block of the second kernel: whole warps of them, and about a wave of blocks.
+  uint32_t join_chunks() const {
+    const size_t warps = divide_up(most_chunks, 256 * kWarpSize);
+    return static_cast<uint32_t>(std::clamp<size_t>(warps * kWarpSize, kWarpSize, kJoinThreads));
+  }
+
+  __device__ CudaCrew crew() const {
+    return {threadIdx.x & ((1U << crew_bits) - 1), 1U << crew_bits};
+  }
+
+  /// That of the run from earlier chunks that ends in this one.
+  template <class Job>
+  __device__ Job& job(uint32_t c) const {
+    static_assert(sizeof(Job) <= sizeof(Bytes16));
+    return *reinterpret_cast<Job*>(&jobs[c]);
+  }
 
   /// A chunk's head is its part of a run from earlier chunks. Its tail is that of one it begins.
   template <class Sums>
@@ -48,7 +67,8 @@ struct RunPlan {
   uint32_t crew_bits;
   uint32_t chunk = 0;
   uint32_t most_chunks = 0;
-  uint32_t* endings = nullptr;
+  Arrival* arrivals = nullptr;
+  Bytes16* jobs = nullptr;
   std::byte* parts = nullptr;
 };
 
@@ -62,72 +82,76 @@ __device__ void store_part(Sums* part, uint32_t piece, const Sums& sums) {
   store_piece(reinterpret_cast<std::byte*>(part), piece, sums);
 }
 
-/// finish_run() for a crew that has all pieces in hand.
-template <class Sink, class Held, class Sums>
-__device__ void finish_in_hand(const Sink& sink, const typename Sink::Job& job, uint32_t pieces,
-                               const CudaCrew& crew, const Held& held, const Sums& sums) {
-  const bool has_piece = crew.rank < pieces;
-  const float total = crew.sum(has_piece ? sink.measure(job, crew.rank, held, sums) : 0);
-  if (has_piece) sink.store(job, crew.rank, held, sums, total);
-}
-
 /// A crew's walk through one chunk.
 template <class Terms, class Sink>
 struct ChunkWalk {
   using Sums = typename Terms::Sums;
   using Job = typename Sink::Job;
+  using Arrival = RunPlan::Arrival;
 
   /// Rows that the crew can hold. It loads several entries, and their sinks, before it adds any.
+  /// The warp's crews keep in step, so that they share each instruction of the sink's.
   __device__ void narrow(bool carried) const {
     constexpr int kInFlight = Sink::kInFlight;
     const bool has_piece = crew.rank < plan.pieces;
+    const uint32_t piece = lesser(crew.rank, plan.pieces - 1);
     auto sums = filled_with<Sums>(nothing<float>());
     for (uint32_t k = 0; k < plan.chunk; k += kInFlight) {
-      typename Terms::Raw raw[kInFlight] = {};
-      typename Sink::Held held[kInFlight] = {};
+      typename Terms::Raw raw[kInFlight];
+      typename Sink::Held held[kInFlight];
 #pragma unroll
       for (int u = 0; u < kInFlight; ++u) {
-        const Term term = own_terms[k + u];
-        if (term.row != nullptr && has_piece) raw[u] = terms.load(term, crew.rank);
-        if (jobs[k + u].to != nullptr && has_piece) held[u] = sink.load(jobs[k + u], crew.rank);
+        raw[u] = terms.load(own_terms[k + u], piece);
+        if (jobs[k + u].to != nullptr) held[u] = sink.load(jobs[k + u], piece);
       }
 #pragma unroll
       for (int u = 0; u < kInFlight; ++u) {
         const Term term = own_terms[k + u];
         add_to(sums, terms.widen(term, raw[u]), term.factor);
-        if (!term.ends_run) continue;
+        if (!__any_sync(kAllLanes, term.ends_run())) continue;
+        const Job job = jobs[k + u];
+        const bool finishes = job.to != nullptr && has_piece;
+        const float total = sum_in_step(finishes ? sink.measure(job, piece, held[u], sums) : 0);
+        if (!term.ends_run()) continue;
         if (carried) {
-          if (has_piece) store_part(plan.head<Sums>(number), crew.rank, sums);
-          note_ending(first_entry + k + u);
-        } else if (const Job job = jobs[k + u]; job.to != nullptr) {
-          finish_in_hand(sink, job, plan.pieces, crew, held[u], sums);
+          if (has_piece) store_part(plan.head<Sums>(number), piece, sums);
+          note_arrival(Arrival::kEnds, job);
+        } else if (finishes) {
+          sink.store(job, piece, held[u], sums, total);
         }
         carried = false;
         sums = filled_with<Sums>(nothing<float>());
       }
     }
-    if (carried) note_ending(RunPlan::kPassesThrough);
-    if (!own_terms[plan.chunk - 1].ends_run && has_piece) {
-      store_part(open_part(carried), crew.rank, sums);
+    if (carried) note_arrival(Arrival::kPassesThrough);
+    if (!own_terms[plan.chunk - 1].ends_run() && has_piece)
+      store_part(open_part(carried), piece, sums);
+  }
+
+  __device__ float sum_in_step(float x) const {
+#pragma unroll
+    for (uint32_t distance = 1; distance < kWarpSize; distance *= 2) {
+      if (distance >= crew.size) break;
+      x += __shfl_xor_sync(kAllLanes, x, static_cast<int>(distance));
     }
+    return x;
   }
 
   /// Wider rows are summed twice, the second time from the cache.
   __device__ void wide(bool carried) const {
     for (uint32_t begin = 0, end = 1; begin < plan.chunk; begin = end++, carried = false) {
-      while (end < plan.chunk && !own_terms[end - 1].ends_run) ++end;
+      while (end < plan.chunk && !own_terms[end - 1].ends_run()) ++end;
       const auto sum_of = [&](uint32_t piece) {
         auto sums = filled_with<Sums>(nothing<float>());
 #pragma unroll 4
         for (uint32_t k = begin; k < end; ++k) {
           const Term term = own_terms[k];
-          if (term.row == nullptr) continue;
           add_to(sums, terms.widen(term, terms.load(term, piece)), term.factor);
         }
         return sums;
       };
-      const bool ends = own_terms[end - 1].ends_run;
-      if (carried) note_ending(ends ? first_entry + end - 1 : RunPlan::kPassesThrough);
+      const bool ends = own_terms[end - 1].ends_run();
+      if (carried) note_arrival(ends ? Arrival::kEnds : Arrival::kPassesThrough, jobs[end - 1]);
       if (carried || !ends) {
         for (uint32_t piece = crew.rank; piece < plan.pieces; piece += crew.size) {
           store_part(open_part(carried), piece, sum_of(piece));
@@ -142,8 +166,10 @@ struct ChunkWalk {
     return carried ? plan.head<Sums>(number) : plan.tail<Sums>(number);
   }
 
-  __device__ void note_ending(uint32_t ending) const {
-    if (crew.rank == 0) plan.endings[number] = ending;
+  __device__ void note_arrival(Arrival arrival, const Job& job = {}) const {
+    if (crew.rank != 0) return;
+    plan.arrivals[number] = arrival;
+    if (arrival == Arrival::kEnds) plan.job<Job>(number) = job;
   }
 
   const RunPlan& plan;
@@ -151,14 +177,13 @@ struct ChunkWalk {
   const Sink& sink;
   CudaCrew crew;
   uint32_t number;
-  uint32_t first_entry;
   const Term* own_terms;
   const Job* jobs;
 };
 
 /// Its shared memory has a Term and a Job for each of the block's entries, and one more Term.
 template <bool kWide, class Terms, class Sink>
-__global__ void __launch_bounds__(kBlockThreads, Sink::kBlocks)
+__global__ void __launch_bounds__(kBlockThreads, 8)
     walk_kernel(const __grid_constant__ RunPlan plan, const __grid_constant__ Terms terms,
                 const __grid_constant__ Sink sink) {
   using Job = typename Sink::Job;
@@ -170,27 +195,21 @@ __global__ void __launch_bounds__(kBlockThreads, Sink::kBlocks)
   if (size_t{blockIdx.x} * size >= all.end - all.begin) return;
   const uint32_t first = all.begin + blockIdx.x * size;
 
+  EntryPlanner planner(terms, sink);
   for (uint32_t k = threadIdx.x; k < size; k += kBlockThreads) {
-    const bool exists = first + k < all.end;
-    const Term term = exists ? terms.term(first + k) : Term{nullptr, 0, 0, 0, true};
-    planned[k + 1] = term;
-    jobs[k] = exists && term.ends_run ? sink.job(first + k, term) : Job{};
-    if (k == 0) planned[0].ends_run = first == all.begin || terms.ends_run(first - 1);
+    // The last entry, which ends a run, stands in for those beyond it.
+    planner.plan(lesser(first + k, all.end - 1), planned[k + 1], jobs[k]);
+    if (first + k >= all.end) jobs[k] = {};
+    if (k == 0) planned[0].tag = planner.begins_run(first) ? Term::kEndsRun : 0;
   }
   __syncthreads();
 
   const uint32_t offset = (threadIdx.x >> plan.crew_bits) * plan.chunk;
-  if (first + offset >= all.end) return;
-  const ChunkWalk<Terms, Sink> walk{plan,
-                                    terms,
-                                    sink,
-                                    plan.crew(),
-                                    (blockIdx.x * size + offset) / plan.chunk,
-                                    first + offset,
-                                    planned + 1 + offset,
-                                    jobs + offset};
-  const bool carried = !planned[offset].ends_run;
-  if (!carried) walk.note_ending(RunPlan::kNoneComes);
+  const uint32_t number = (blockIdx.x * kBlockThreads + threadIdx.x) >> plan.crew_bits;
+  const ChunkWalk<Terms, Sink> walk{
+      plan, terms, sink, plan.crew(), number, planned + 1 + offset, jobs + offset};
+  const bool carried = !planned[offset].ends_run();
+  if (!carried && first + offset < all.end) walk.note_arrival(RunPlan::Arrival::kNone);
   if constexpr (kWide) {
     walk.wide(carried);
   } else {
@@ -236,7 +255,7 @@ __device__ void join_together(const RunPlan& plan, uint32_t last) {
   for (uint32_t back = 1 + threadIdx.x; __syncthreads_or(begins) == 0;) {
 #pragma unroll
     for (int u = 0; u < 8; ++u, back += kJoinThreads) {
-      if (back > last || plan.endings[last - back] == RunPlan::kPassesThrough) continue;
+      if (back > last || plan.arrivals[last - back] == RunPlan::Arrival::kPassesThrough) continue;
       if (!begins) atomicMax(&first, last - back);
       begins = true;
     }
@@ -262,48 +281,60 @@ __device__ void join_together(const RunPlan& plan, uint32_t last) {
   }
 }
 
-/// A crew for each chunk.
+/// A block looks at `chunks` chunks, one for each of its first threads, and shares out the runs
+/// that end in them. It takes those with up to 32 parts a crew each, and longer ones all together.
 template <class Terms, class Sink>
 __global__ void __launch_bounds__(kJoinThreads, 2)
-    join_kernel(const __grid_constant__ RunPlan plan, const __grid_constant__ Terms terms,
-                const __grid_constant__ Sink sink) {
+    join_kernel(uint32_t chunks, const __grid_constant__ RunPlan plan,
+                const __grid_constant__ Terms terms, const __grid_constant__ Sink sink) {
   using Sums = typename Terms::Sums;
-  constexpr uint32_t kFew = Parts<Sums>::kAtOnce;
-  __shared__ uint32_t long_runs[kJoinThreads / kFew + 1];
-  __shared__ uint32_t long_count;
-  if (threadIdx.x == 0) long_count = 0;
+  using Arrival = RunPlan::Arrival;
+  __shared__ Run runs[kJoinThreads];  // Their first and last chunk. A long one's are the same.
+  __shared__ uint32_t count;
+  if (threadIdx.x == 0) count = 0;
   await_earlier_kernel();
   const Run all = terms.entries();
-  const CudaCrew crew = plan.crew();
-  const uint32_t last =
-      blockIdx.x * (kJoinThreads >> plan.crew_bits) + (threadIdx.x >> plan.crew_bits);
-  const bool exists = size_t{last} * plan.chunk < all.end - all.begin;
-  const uint32_t ending = exists ? plan.endings[last] : RunPlan::kNoneComes;
-
-  typename Sink::Job job{};
-  uint32_t before = 0;  // How many earlier chunks have a part, or 0 if they are more than a few.
-  if (ending < RunPlan::kPassesThrough) {
-#pragma unroll
-    for (uint32_t back = kFew; back > 0; --back) {
-      if (back <= last && plan.endings[last - back] != RunPlan::kPassesThrough) before = back;
-    }
-    job = sink.job(ending, terms.term(ending));
-  }
-  __syncthreads();
-  if (job.to != nullptr && before == 0 && crew.rank == 0)
-    long_runs[atomicAdd(&long_count, 1)] = last;
-  __syncthreads();
-  for (uint32_t r = 0; r < long_count; ++r) join_together<Sums>(plan, long_runs[r]);
-  if (job.to == nullptr) return;
-
-  const auto sum_of = [&](uint32_t piece) {
-    if (before == 0) return load_part(plan.head<Sums>(last), piece);
-    return Parts<Sums>{plan, last - before, last}.sum(piece);
+  const uint32_t own = blockIdx.x * chunks + threadIdx.x;
+  const auto arrival_in = [&](uint32_t c) {
+    const bool exists = threadIdx.x < chunks && size_t{c} * plan.chunk < all.end - all.begin;
+    return exists ? plan.arrivals[c] : Arrival::kNone;
   };
-  if (plan.pieces > crew.size) return finish_run(sink, job, plan.pieces, crew, sum_of);
-  const uint32_t piece = lesser(crew.rank, plan.pieces - 1);
-  const auto held = sink.load(job, piece);
-  finish_in_hand(sink, job, plan.pieces, crew, held, sum_of(piece));
+  const Arrival arrival = arrival_in(own);
+  const Arrival earlier = arrival_in(own - kWarpSize);
+  const uint32_t passed =  // The top bit is for the chunk before this thread's.
+      __funnelshift_r(__ballot_sync(kAllLanes, earlier == Arrival::kPassesThrough),
+                      __ballot_sync(kAllLanes, arrival == Arrival::kPassesThrough),
+                      threadIdx.x % kWarpSize);
+  const bool is_long = arrival == Arrival::kEnds && passed == kAllLanes;
+  __syncthreads();
+  if (arrival == Arrival::kEnds)
+    runs[atomicAdd(&count, 1)] = {is_long ? own : own - 1 - __clz(~passed), own};
+  if (__syncthreads_or(is_long)) {
+    for (uint32_t r = 0; r < count; ++r) {
+      if (runs[r].begin == runs[r].end) join_together<Sums>(plan, runs[r].end);
+    }
+  }
+
+  const CudaCrew crew = plan.crew();
+  for (uint32_t r = threadIdx.x >> plan.crew_bits; r < count; r += kJoinThreads >> plan.crew_bits) {
+    const Run run = runs[r];
+    const auto sum_of = [&](uint32_t piece) {
+      if (run.begin == run.end) return load_part(plan.head<Sums>(run.end), piece);
+      return Parts<Sums>{plan, run.begin, run.end}.sum(piece);
+    };
+    const auto job = plan.job<typename Sink::Job>(run.end);
+    if (plan.pieces > crew.size) {
+      if (job.to != nullptr) finish_run(sink, job, plan.pieces, crew, sum_of);
+      continue;
+    }
+    const bool has_piece = crew.rank < plan.pieces;
+    const uint32_t piece = lesser(crew.rank, plan.pieces - 1);
+    const Sums sums = sum_of(piece);
+    if (job.to == nullptr) continue;
+    const auto held = sink.load(job, piece);
+    const float total = crew.sum(has_piece ? sink.measure(job, piece, held, sums) : 0);
+    if (has_piece) sink.store(job, piece, held, sums, total);
+  }
 }
 
 }  // namespace emberkv::detail::gpu

@@ -99,16 +99,16 @@ class CudaTeam {
 
   __device__ void sort(const uint32_t* keys, uint32_t first_position, uint32_t n, int bits,
                        Pairs<uint32_t> to, Pairs<uint32_t> spare) {
-    __shared__ SortRound::Shared shared;
-    const auto rounds = static_cast<uint32_t>(bits > 0 ? divide_up(bits, kDigitBits) : 1);
-    const auto round_bits = static_cast<uint32_t>(divide_up(bits, rounds));
+    const uint32_t rounds = bits > 0 ? (bits + kDigitBits - 1) / kDigitBits : 1;
+    const uint32_t round_bits = (bits + rounds - 1) / rounds;
     const uint32_t* positions = nullptr;
 #pragma unroll 1
     for (uint32_t round = 0; round < rounds; ++round) {
       const Pairs<uint32_t> target = (rounds - round) % 2 == 1 ? to : spare;
       begin_pass();
-      SortRound(blocks_, shared, round * round_bits, round_bits)
-          .run(keys, positions, first_position, n, target);
+      SortRound::run({blocks_, keys, positions, first_position, target, round * round_bits,
+                      (1U << round_bits) - 1},
+                     n);
       keys = target.keys;
       positions = target.positions;
     }

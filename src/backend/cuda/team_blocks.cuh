@@ -12,9 +12,9 @@ inline constexpr uint32_t kDigitBits = 9;  // The most that a round of a team's 
 inline constexpr uint32_t kDigits = 1U << kDigitBits;
 
 /// Where a block leaves its part of a result for the others.
-struct BlockReport {
-  uint64_t total;
+struct alignas(16) BlockReport {
   uint32_t bins[kDigits];
+  uint64_t total;
   uint32_t arrivals;  // A team's first block holds its barrier. It starts at zero.
 };
 

@@ -19,185 +19,252 @@ class SortRound {
   using BlockScan = cub::BlockScan<uint32_t, kTeamThreads, cub::BLOCK_SCAN_WARP_SCANS>;
 
  public:
+  /// What all of a block's threads know of the round. It is in shared memory to spare registers.
+  struct Task {
+    TeamBlocks team;
+    const uint32_t* keys;
+    const uint32_t* positions;  // If null, they count up from `first_position`.
+    uint32_t first_position;
+    Pairs<uint32_t> to;
+    uint32_t shift;
+    uint32_t mask;
+  };
+
+  __device__ static void run(const Task& task, uint32_t n) {
+    if (threadIdx.x == 0) shared().task = task;
+    const uint32_t stretch = (n + task.team.count - 1) / task.team.count;
+    const uint32_t begin = lesser(n, task.team.own * stretch);
+    const uint32_t end = lesser(n, begin + stretch);
+    const bool one_tile = stretch <= kTile;  // Sorting it then counts its digits too.
+    __syncthreads();
+    if (!one_tile) place_digits(begin, end);
+    uint32_t first = begin;
+    do {
+      sort_tile({first, lesser(kTile, end - first)}, one_tile);
+      first += kTile;
+    } while (first < end);
+  }
+
+ private:
   struct Shared {
     union {
       std::uint16_t of_warp[kWarps][kDigits];  // How many of each digit; then, in earlier warps.
       uint4 zeros[kWarps][kDigits / 8];
       uint32_t tile[kTile];
     };
+    uint32_t next[kDigits];    // Where the block's next pair with each digit goes.
     uint32_t starts[kDigits];  // Of each digit in the sorted tile.
     uint32_t shifts[kDigits];  // From a place in the sorted tile to its place among all.
     BlockScan::TempStorage scan;
+    Task task;
   };
 
-  __device__ SortRound(const TeamBlocks& team, Shared& shared, uint32_t shift, uint32_t bits)
-      : team_(team), shared_(shared), shift_(shift), mask_((1U << bits) - 1) {}
-
-  /// Without `positions`, they count up from `first_position`.
-  __device__ void run(const uint32_t* keys, const uint32_t* positions, uint32_t first_position,
-                      uint32_t n, Pairs<uint32_t> to) {
-    const auto stretch = static_cast<uint32_t>(divide_up(n, team_.count));
-    const uint32_t begin = lesser(n, team_.own * stretch);
-    const uint32_t end = lesser(n, begin + stretch);
-    const bool one_tile = stretch <= kTile;  // Sorting it then counts its digits too.
-    uint32_t next = one_tile ? 0 : first_place(count_digits(keys, begin, end));
-
-    uint32_t first = begin;
-    do {
-      const uint32_t size = lesser(kTile, end - first);
-      const auto rounds = static_cast<uint32_t>(divide_up(size, kTeamThreads));
-      const uint32_t own = warp() * rounds * kWarpSize + lane();
-      const auto has = [&](uint32_t r) { return r < rounds && own + r * kWarpSize < size; };
-      uint32_t own_keys[kEach] = {};
-      uint32_t own_positions[kEach] = {};
-#pragma unroll
-      for (uint32_t r = 0; r < kEach; ++r) {
-        if (!has(r)) continue;
-        const uint32_t i = first + own + r * kWarpSize;
-        own_keys[r] = keys[i];
-        own_positions[r] = positions != nullptr ? positions[i] : first_position + i;
-      }
-
-      uint32_t places[kEach] = {};
-      shared_.zeros[warp()][lane()] = shared_.zeros[warp()][kWarpSize + lane()] = uint4{};
-#pragma unroll
-      for (uint32_t r = 0; r < kEach; ++r) {
-        if (r < rounds) places[r] = rank_in_warp(digit_of(own_keys[r]), has(r));
-      }
-      const uint32_t of_digit = add_up_warps();
-      const uint32_t start = exclusive_sum(of_digit);
-      if (one_tile) next = team_.count == 1 ? start : first_place(of_digit);
-      if (threadIdx.x < kDigits) {
-        shared_.starts[threadIdx.x] = start;
-        shared_.shifts[threadIdx.x] = next - start;
-      }
-      next += of_digit;
-      __syncthreads();
-#pragma unroll
-      for (uint32_t r = 0; r < kEach; ++r) {
-        const uint32_t digit = digit_of(own_keys[r]);
-        if (has(r)) places[r] += shared_.starts[digit] + shared_.of_warp[warp()][digit];
-      }
-
-      uint32_t targets[kEach] = {};
-      exchange(own_keys, places, has, size, [&](uint32_t r, uint32_t place, uint32_t key) {
-        targets[r] = shared_.shifts[digit_of(key)] + place;
-        to.keys[targets[r]] = key;
-      });
-      exchange(own_positions, places, has, size, [&](uint32_t r, uint32_t, uint32_t position) {
-        to.positions[targets[r]] = position;
-      });
-      __syncthreads();
-      first += kTile;
-    } while (first < end);
+  __device__ static Shared& shared() {
+    __shared__ Shared memory;
+    return memory;
   }
 
- private:
+  /// Each warp has a stretch of it, which its lanes take in rounds.
+  struct Tile {
+    __device__ uint32_t rounds() const { return (size + kTeamThreads - 1) / kTeamThreads; }
+
+    uint32_t first;
+    uint32_t size;
+  };
+
+  struct Digit {
+    __device__ uint32_t operator()(uint32_t key) const { return (key >> shift) & mask; }
+
+    uint32_t shift;
+    uint32_t mask;
+  };
+
+  // The next two are not inlined, so that they have all registers to themselves.
+
+  __device__ EMBERKV_RARE static void place_digits(uint32_t begin, uint32_t end) {
+    const uint32_t place = first_place(count_digits(begin, end));
+    if (threadIdx.x < kDigits) shared().next[threadIdx.x] = place;
+  }
+
+  __device__ EMBERKV_RARE static void sort_tile(Tile tile, bool is_only) {
+    const Task& task = shared().task;
+    uint32_t keys[kEach];  // A tile is filled up with keys that go last.
+    load(tile, keys, [&](uint32_t i) { return in_global(task.keys)[i]; });
+    uint32_t places[kEach];
+    shared().zeros[warp()][lane()] = shared().zeros[warp()][kWarpSize + lane()] = uint4{};
+    const Digit digit_of{task.shift, task.mask};
+#pragma unroll
+    for (uint32_t r = 0; r < kEach; ++r) {
+      if (r < tile.rounds()) places[r] = rank_in_warp(digit_of(keys[r]));
+    }
+
+    const uint32_t filling =
+        threadIdx.x == task.mask ? tile.rounds() * kTeamThreads - tile.size : 0;
+    const uint32_t count = add_up_warps() - filling;
+    const uint32_t start = exclusive_sum(count);
+    const uint32_t place = !is_only               ? shared().next[threadIdx.x % kDigits]
+                           : task.team.count == 1 ? start
+                                                  : first_place(count);
+    if (threadIdx.x < kDigits) {
+      shared().starts[threadIdx.x] = start;
+      shared().shifts[threadIdx.x] = place - start;
+    }
+    __syncthreads();
+    if (threadIdx.x < kDigits) shared().next[threadIdx.x] = place + count;
+#pragma unroll
+    for (uint32_t r = 0; r < kEach; ++r) {
+      const uint32_t digit = digit_of(keys[r]);
+      if (r < tile.rounds()) places[r] += shared().starts[digit] + shared().of_warp[warp()][digit];
+    }
+
+    exchange(tile, keys, places);
+    uint32_t positions[kEach];
+    load(tile, positions, [&](uint32_t i) {
+      return task.positions != nullptr ? in_global(task.positions)[i] : task.first_position + i;
+    });
+    const Pairs<uint32_t> to{in_global(task.to.keys), in_global(task.to.positions)};
+    uint32_t targets[kEach];
+    for_each_sorted(tile, [&](uint32_t r, uint32_t sorted, uint32_t key) {
+      targets[r] = shared().shifts[digit_of(key)] + sorted;
+      to.keys[targets[r]] = key;
+    });
+    exchange(tile, positions, places);
+    for_each_sorted(tile, [&](uint32_t r, uint32_t /*sorted*/, uint32_t position) {
+      to.positions[targets[r]] = position;
+    });
+    __syncthreads();
+  }
+
   __device__ static uint32_t warp() { return threadIdx.x / kWarpSize; }
   __device__ static uint32_t lane() { return threadIdx.x % kWarpSize; }
-  __device__ uint32_t digit_of(uint32_t key) const { return (key >> shift_) & mask_; }
+
+  template <class WordOf>
+  __device__ static void load(Tile tile, uint32_t (&words)[kEach], const WordOf& word_of) {
+    const uint32_t own = warp() * tile.rounds() * kWarpSize + lane();
+#pragma unroll
+    for (uint32_t r = 0; r < kEach; ++r) {
+      const uint32_t i = own + r * kWarpSize;
+      words[r] = r < tile.rounds() && i < tile.size ? word_of(tile.first + i) : ~uint32_t{0};
+    }
+  }
 
   // In what follows, thread d speaks for digit d.
 
-  __device__ uint32_t count_digits(const uint32_t* keys, uint32_t begin, uint32_t end) {
-    if (threadIdx.x < kDigits) shared_.starts[threadIdx.x] = 0;
+  __device__ static uint32_t count_digits(uint32_t begin, uint32_t end) {
+    const uint32_t* keys = in_global(shared().task.keys);
+    const Digit digit_of{shared().task.shift, shared().task.mask};
+    if (threadIdx.x < kDigits) shared().starts[threadIdx.x] = 0;
     __syncthreads();
 #pragma unroll 8
     for (uint32_t i = begin + threadIdx.x; i < end; i += kTeamThreads) {
-      atomicAdd(&shared_.starts[digit_of(keys[i])], 1);
+      atomicAdd(&shared().starts[digit_of(keys[i])], 1);
     }
     __syncthreads();
-    return threadIdx.x < kDigits ? shared_.starts[threadIdx.x] : 0;
+    return threadIdx.x < kDigits ? shared().starts[threadIdx.x] : 0;
   }
 
   /// Where the first of this block's `count` pairs with the digit goes.
-  __device__ uint32_t first_place(uint32_t count) {
-    if (team_.count == 1) return exclusive_sum(count);
+  __device__ static uint32_t first_place(uint32_t count) {
+    const TeamBlocks& team = shared().task.team;
+    if (team.count == 1) return exclusive_sum(count);
     const uint32_t digit = threadIdx.x % kDigits;
     const bool speaks = threadIdx.x < kDigits;
-    if (speaks && digit <= mask_) team_.reports[team_.own].bins[digit] = count;
-    team_.barrier();
-
-    uint32_t earlier = 0;
-    uint32_t all = 0;
-    const uint32_t blocks = digit <= mask_ ? team_.count : 0;
-#pragma unroll 8
-    for (uint32_t block = speaks ? 0 : 1; block < blocks; block += 2) {
-      const uint32_t theirs = team_.reports[block].bins[digit];
-      all += theirs;
-      earlier += block < team_.own ? theirs : 0;
+    if (speaks) {
+      team.reports[team.own].bins[digit] = count;
+      shared().starts[digit] = shared().shifts[digit] = 0;
     }
-    if (!speaks) {  // These threads have taken the odd blocks.
-      shared_.starts[digit] = all;
-      shared_.shifts[digit] = earlier;
+    team.barrier();
+
+    // Each thread adds up four digits of every eighth block, so that all its loads are in flight.
+    constexpr uint32_t kFours = kDigits / 4;
+    const uint32_t four = threadIdx.x % kFours;
+    Vector<uint32_t, 4> earlier{};
+    Vector<uint32_t, 4> all{};
+    const uint32_t blocks = 4 * four <= shared().task.mask ? team.count : 0;
+#pragma unroll 6
+    for (uint32_t block = threadIdx.x / kFours; block < blocks; block += kTeamThreads / kFours) {
+      const auto* bins = reinterpret_cast<const std::byte*>(in_global(team.reports)[block].bins);
+      const auto theirs = load_piece<Vector<uint32_t, 4>>(bins, four);
+      for (int c = 0; c < 4; ++c) {
+        all.lanes[c] += theirs.lanes[c];
+        earlier.lanes[c] += block < team.own ? theirs.lanes[c] : 0;
+      }
+    }
+    for (int c = 0; c < 4 && threadIdx.x / kFours < blocks; ++c) {
+      atomicAdd(&shared().starts[4 * four + c], all.lanes[c]);
+      atomicAdd(&shared().shifts[4 * four + c], earlier.lanes[c]);
     }
     __syncthreads();
-    earlier += shared_.shifts[digit];
-    return earlier + exclusive_sum(speaks ? all + shared_.starts[digit] : 0);
+    const uint32_t in_earlier_blocks = shared().shifts[digit];
+    return in_earlier_blocks + exclusive_sum(speaks ? shared().starts[digit] : 0);
+  }
+
+  /// On whether their word is 0. The compiler makes twice as many instructions of this in C++.
+  __device__ static uint32_t lanes_that_agree(uint32_t word) {
+    uint32_t lanes = 0;
+    asm volatile(
+        "{ .reg .pred set; setp.ne.u32 set, %1, 0; vote.sync.ballot.b32 %0, set, 0xffffffff;"
+        "  @!set not.b32 %0, %0; }"
+        : "=r"(lanes)
+        : "r"(word));
+    return lanes;
   }
 
   /// How many earlier pairs of the warp's share have the digit.
-  __device__ uint32_t rank_in_warp(uint32_t digit, bool exists) {
-    uint32_t alike = __ballot_sync(kAllLanes, exists);
+  __device__ static uint32_t rank_in_warp(uint32_t digit) {
+    uint32_t alike = kAllLanes;
 #pragma unroll
-    for (uint32_t bit = 0; bit < kDigitBits; ++bit) {
-      const bool set = (digit >> bit & 1) != 0;
-      const uint32_t those_set = __ballot_sync(kAllLanes, set);
-      alike &= set ? those_set : ~those_set;
-    }
+    for (uint32_t bit = 0; bit < kDigitBits; ++bit) alike &= lanes_that_agree(digit & 1U << bit);
     const uint32_t earlier_lanes = __popc(alike & ((1U << lane()) - 1));
-    std::uint16_t& count = shared_.of_warp[warp()][digit];
+    std::uint16_t& count = shared().of_warp[warp()][digit];
     __syncwarp();
     const uint32_t earlier_rounds = count;
     __syncwarp();
-    if (exists && earlier_lanes == 0) {
+    if (earlier_lanes == 0) {
       count = static_cast<std::uint16_t>(earlier_rounds + __popc(alike));
     }
     return earlier_rounds + earlier_lanes;
   }
 
   /// Returns how many pairs of the tile have the digit.
-  __device__ uint32_t add_up_warps() {
+  __device__ static uint32_t add_up_warps() {
     __syncthreads();
     uint32_t total = 0;
-    if (threadIdx.x > mask_) return 0;
+    if (threadIdx.x > shared().task.mask) return 0;
 #pragma unroll 16
     for (uint32_t w = 0; w < kWarps; ++w) {
-      const uint32_t own = shared_.of_warp[w][threadIdx.x];
-      shared_.of_warp[w][threadIdx.x] = static_cast<std::uint16_t>(total);
+      const uint32_t own = shared().of_warp[w][threadIdx.x];
+      shared().of_warp[w][threadIdx.x] = static_cast<std::uint16_t>(total);
       total += own;
     }
     return total;
   }
 
-  __device__ uint32_t exclusive_sum(uint32_t own) {
+  __device__ static uint32_t exclusive_sum(uint32_t own) {
     uint32_t before = 0;
-    BlockScan(shared_.scan).ExclusiveSum(own, before);
+    BlockScan(shared().scan).ExclusiveSum(own, before);
     __syncthreads();
     return before;
   }
 
-  /// Puts each thread's words at their places in the tile, and hands them out in that order.
-  template <class Has, class Take>
-  __device__ void exchange(const uint32_t (&words)[kEach], const uint32_t (&places)[kEach],
-                           const Has& has, uint32_t size, const Take& take) {
+  __device__ static void exchange(Tile tile, const uint32_t (&words)[kEach],
+                                  const uint32_t (&places)[kEach]) {
     __syncthreads();
 #pragma unroll
     for (uint32_t r = 0; r < kEach; ++r) {
-      if (has(r)) shared_.tile[places[r]] = words[r];
+      if (r < tile.rounds()) shared().tile[places[r]] = words[r];
     }
     __syncthreads();
+  }
+
+  template <class Take>
+  __device__ static void for_each_sorted(Tile tile, const Take& take) {
 #pragma unroll
     for (uint32_t r = 0; r < kEach; ++r) {
       const uint32_t place = r * kTeamThreads + threadIdx.x;
-      if (place < size) take(r, place, shared_.tile[place]);
+      if (place < tile.size) take(r, place, shared().tile[place]);
     }
   }
-
-  const TeamBlocks& team_;
-  Shared& shared_;
-  uint32_t shift_;
-  uint32_t mask_;
 };
 
 }  // namespace emberkv::detail
