@@ -1,9 +1,9 @@
 // The training step, written once for both backends. Every kind of call is made of the same parts:
 //
 //   lookup, read   pool
-//   forward        pool -> group     -> place
-//   backward                            place -> update_rows
-//   apply     (merge) -> group       -> place -> update_rows
+//   forward        pool    -> group -> place
+//   backward                           place -> update_rows
+//   apply          (merge) -> group -> place -> update_rows
 //
 // An id without a row reads what its row would start with, so outputs never wait for an insert.
 #pragma once

@@ -56,10 +56,12 @@ Optimizer optimizer_of(const Fields& fields) {
     return type == "exact_adagrad" ? Optimizer(adagrad) : RowwiseAdagrad{adagrad};
   }
   if (type != "adam") fields.reject("opt_type");
-  const Adam adam{lr, fields.number("beta1"), fields.number("beta2"), fields.single("eps"),
-                  fields.single("weight_decay")};
+  Adam adam{lr, fields.number("beta1"), fields.number("beta2"), fields.single("eps"),
+            fields.single("weight_decay")};
   // Its Adam takes the decay off the row, and does not add it to the gradient.
-  return adam.weight_decay == 0 ? Optimizer(adam) : AdamW(adam);
+  if (adam.weight_decay != 0) return AdamW(adam);
+  adam.eps_after_correction = true;
+  return adam;
 }
 
 Policy policy_of(const Fields& fields) {

@@ -69,6 +69,13 @@ TEST_F(DynamicEmb, AdamKeepsItsMomentsAndSteps) {
   EXPECT_EQ(vitals().steps, 0U);
 }
 
+TEST_F(DynamicEmb, AdamWithoutDecayAddsEpsWhereItDid) {
+  dump(R"("opt_type": "adam", "iters": 1, "beta1": 0.8, "beta2": 0.9, "eps": 1e-8,
+          "weight_decay": 0)",
+       2 * kDim);
+  EXPECT_TRUE(std::get<Adam>(import().settings.optimizer).eps_after_correction);
+}
+
 TEST_F(DynamicEmb, AdagradGoesOnAsItWouldHave) {
   for (const bool rowwise : {false, true}) {
     dump(rowwise ? kRowwise : kAdagrad, rowwise ? 1 : kDim);
