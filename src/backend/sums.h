@@ -10,6 +10,7 @@
 //   find(list, b, i, factor, counts)
 //                                  The Addend for item i. It may be called more than once, and
 //                                  `counts` is kept only the first time.
+//   needs_bags(list)               If not, find() may be given any bag of the list.
 //   prefetch(list, i)              Of an item that exists, a little before it is found.
 //   load(row, piece), widen(raw)   Reading a piece is split in two, so that loads can overlap.
 //   absent(list, i, piece)         Stands in for the load of a null row.
@@ -19,8 +20,10 @@
 // sum_runs(shape, terms, sink, temporary) sums each *run* of consecutive *entries*. `terms` has:
 //
 //   entries()                      Those to sum, as a Run. Only the device need know them.
+//   scale()                        A factor for every sum.
 //   section_at(entry)              What some consecutive entries share, up to its member `end`.
-//   term(section, entry)           Its Term.
+//   fetch(entry, end of entries)   The loads that need no section, so that many can be in flight.
+//   term(section, entry, fetched)  Its Term.
 //   begins_run(section, entry)
 //   load(term, piece), widen(term, raw)
 //
@@ -60,6 +63,12 @@ template <int kWidth>
 EMBERKV_SHARED void add_to(Vector<float, kWidth>& sums, const Vector<float, kWidth>& more,
                            float factor = 1) {
   for (int c = 0; c < kWidth; ++c) sums.lanes[c] += factor * more.lanes[c];
+}
+
+template <int kWidth>
+EMBERKV_SHARED Vector<float, kWidth> scaled(Vector<float, kWidth> sums, float factor) {
+  for (float& lane : sums.lanes) lane *= factor;
+  return sums;
 }
 
 /// The sorted entries [begin, end).
@@ -108,6 +117,9 @@ struct alignas(16) Term {
 struct RunShape {
   size_t most_entries;
   uint32_t pieces;
+
+  /// The temporary is as a call on the same terms left it, whose sink and scale may have differed.
+  bool summed_before = false;
 };
 
 /// Gives entries, in rising order, their Terms and Jobs.
@@ -116,12 +128,16 @@ class EntryPlanner {
  public:
   EMBERKV_SHARED EntryPlanner(const Terms& terms, const Sink& sink) : terms_(terms), sink_(sink) {}
 
-  EMBERKV_SHARED void plan(uint32_t entry, Term& term, typename Sink::Job& job) {
-    if (entry >= section_.end) {
-      section_ = terms_.section_at(entry);
-      opened_ = sink_.open(section_);
-    }
-    const Term own = terms_.term(section_, entry);
+  EMBERKV_SHARED void seek(uint32_t entry) {
+    if (entry < section_.end) return;
+    section_ = terms_.section_at(entry);
+    opened_ = sink_.open(section_);
+  }
+
+  EMBERKV_SHARED void plan(uint32_t entry, const typename Terms::Fetched& fetched, Term& term,
+                           typename Sink::Job& job) {
+    seek(entry);
+    const Term own = terms_.term(section_, entry, fetched);
     const bool has_job = (own.tag & (Term::kEndsRun | Term::kIsDropped)) == Term::kEndsRun;
     job = has_job ? sink_.job(opened_, entry) : typename Sink::Job{};
     term = own;

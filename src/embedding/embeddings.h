@@ -203,19 +203,22 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     forget_grouping();
   }
 
+  void before_roles_change() override { forget_grouping(); }  // Its sums leave out frozen tables.
+
   void before_rows_move(const Visit& visit) override {
     Base::before_rows_move(visit);
     forget_grouping();  // Its scratch may not suit a table that gains a tier.
   }
 
   /// A norm and the step after it share this work.
-  Prepared& prepared_backlog(const Visit& visit) {
+  Prepared& prepared_backlog(const Visit& visit, bool sums_twice) {
     check_same_capture(visit);
     if (prepared_) return *prepared_;
     const bool merges = backlog_.needs_merging();
     const CallFeatures& call = merges ? backlog_.merge() : backlog_[0].call;
     const TapeContents contents = backlog_.contents();
     StepNeeds needs = needs_of(visit, call, {true, backlog_.uses_ids(), true});
+    needs.sums_twice = sums_twice;
     if (merges) needs.upload_bytes += backlog_.merge_bytes();
     StepScratch scratch = take_scratch(visit, [&](Arena& arena) {
       Record record = backlog_[0].record;
@@ -239,7 +242,7 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   }
 
   std::pair<const CallFeatures*, StepScratch> grouped_backlog(const Visit& visit) {
-    auto& [call, scratch, has_runs] = prepared_backlog(visit);
+    auto& [call, scratch, has_runs] = prepared_backlog(visit, true);
     if (!has_runs) run_duties(visit, *call, scratch, {true});
     has_runs = true;
     return {call, scratch};
@@ -255,11 +258,13 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
                                               scratch.for_sums);
       });
     }
+    // Stretches take turns with one temporary.
+    prepared_->scratch.for_sums.summed_before = call->lineup().stretches().size() == 1;
   }
 
   void apply_backlog(const Visit& visit, const Scaling& scaling, const Rate& rate) {
     if (backlog_.empty()) return;
-    auto [call, scratch, has_runs] = prepared_backlog(visit);
+    auto [call, scratch, has_runs] = prepared_backlog(visit, false);
     if (scratch.step.uses_ids) check_may_insert(visit, *call);
     scratch.step.scaling = scaling;
     update(visit, *call, scratch, {!has_runs, true, true, rate});
@@ -296,11 +301,13 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
 
   void run_duties(const Visit& visit, const CallFeatures& call, const StepScratch& scratch,
                   const Duties& duties) const {
-    // A thread of a sort takes several ids, and more blocks would only have more to tell each
-    // other.
+    // A block sorts a small slice fastest alone. LRU seldom has to go through the whole pool.
+    constexpr size_t kSmallSlice = 8192;
     constexpr size_t kIdsAThread = 4;
-    const size_t rows = duties.places && scratch.step.uses_ids ? this->max_capacity_ : 0;
-    visit.queue().run_teams(call.lineup().slice_count(), team_work(call.size() / kIdsAThread, rows),
+    const size_t slices = call.lineup().slice_count();
+    const size_t ids = call.size() > slices * kSmallSlice ? call.size() : 0;
+    const bool ages = duties.places && scratch.step.uses_ids && !this->only_lru_;
+    visit.queue().run_teams(slices, team_work(ids / kIdsAThread, ages ? this->max_capacity_ : 0),
                             PlaceRuns{scratch.step, duties});
   }
 

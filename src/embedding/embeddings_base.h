@@ -62,6 +62,7 @@ class EmbeddingsBase : public EmbeddingCore {
 
   void set_role(size_t table, Role role, Stream stream) override {
     const Visit visit(tables_, "set_role", stream);
+    before_roles_change();
     fill(visit.queue(), &on_device(visit, table)->role, 1, role);
   }
 
@@ -148,6 +149,7 @@ class EmbeddingsBase : public EmbeddingCore {
   using Visit = typename TrainedTables<Backend>::Visit;
 
   virtual void before_rows_move(const Visit& visit) = 0;
+  virtual void before_roles_change() = 0;
 
   const Learner& learner(const Checks& checks, size_t table) const {
     checks.at_most("table", table, "the last table's number", tables_.size() - 1);

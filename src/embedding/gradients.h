@@ -16,9 +16,15 @@ struct GradientTerms : Step {
     uint32_t end;
     uint32_t slice;
     Run fields;
-    Lines gradient;  // Of its first field.
-    float scale;
+    Lines gradient;        // Of its first field.
     const Learner* picky;  // The table's, if it trains only some ids or none.
+  };
+
+  struct Fetched {
+    uint32_t position;
+    uint32_t line;
+    float factor;
+    uint32_t change_of_key;  // To the next entry. It is 0 if there is none.
   };
 
   EMBERKV_SHARED Run entries() const {
@@ -31,25 +37,31 @@ struct GradientTerms : Step {
     const Run own{lineup.slices[field.slice], lineup.slices[field.slice + 1]};
     const Learner* learner = learners != nullptr ? &learners[field.table] : nullptr;
     const bool picky = learner != nullptr && (learner->role.frozen || learner->padding.exists);
-    return {lineup.starts[own.end],   field.slice, own,
-            lineup.matrix(own.begin), scale(),     picky ? learner : nullptr};
+    return {lineup.starts[own.end], field.slice, own, lineup.matrix(own.begin),
+            picky ? learner : nullptr};
   }
 
   EMBERKV_SHARED bool begins_run(const Section& section, uint32_t entry) const {
     return entry == lineup.starts[section.fields.begin] || ends_run(entry - 1, section.end);
   }
 
-  EMBERKV_SHARED Term term(const Section& section, uint32_t entry) const {
+  EMBERKV_SHARED Fetched fetch(uint32_t entry, uint32_t end) const {
     const uint32_t position = record.runs.positions[entry];
-    const uint32_t line = record.lines[position];
-    const float factor = record.factors != nullptr ? record.factors[position] : 1;
+    return {position, record.lines[position],
+            record.factors != nullptr ? record.factors[position] : 1,
+            record.runs.keys[entry] ^ record.runs.keys[lesser(entry + 1, end - 1)]};
+  }
+
+  EMBERKV_SHARED Term term(const Section& section, uint32_t entry, const Fetched& fetched) const {
+    const uint32_t position = fetched.position;
+    const bool ends = fetched.change_of_key != 0 || entry + 1 == section.end;
     const bool one_field = section.fields.end - section.fields.begin == 1;
     const Lines gradient =
         one_field ? section.gradient : lineup.matrix(lineup.field_at(position, section.fields));
     const bool trains = section.picky == nullptr || section.picky->trains(&record.ids[position]);
-    return {gradient.line(trains ? line : 0), factor * section.scale,
+    return {gradient.line(trains ? fetched.line : 0), fetched.factor,
             static_cast<uint32_t>(gradient.type) | (trains ? 0 : Term::kIsDropped) |
-                (ends_run(entry, section.end) ? Term::kEndsRun : 0)};
+                (ends ? Term::kEndsRun : 0)};
   }
 
   EMBERKV_SHARED Raw load(const Term& term, uint32_t piece) const {
@@ -72,15 +84,22 @@ struct GradientTerms : Step {
   bool only_if_live;
 };
 
+/// The temporary of a sum: see RunShape.
+struct SumScratch {
+  Temporary temporary = {};
+  bool summed_before = false;
+};
+
 /// Sums the runs of one stretch into the sink.
 template <int kWidth, class Queue, class Sink>
 void sum_gradients(const Queue& queue, const CallFeatures& call, const Step& step,
-                   const Stretch& stretch, const Sink& sink, Temporary temporary) {
+                   const Stretch& stretch, const Sink& sink, SumScratch scratch) {
   const bool read_once = call.likely_ids(stretch.fields) <= call.likely_lines(stretch.fields);
   const auto sum = [&](auto all_float32) {
     using Terms = GradientTerms<kWidth, decltype(all_float32)::value>;
-    queue.sum_runs({call.most_ids(stretch.fields), stretch.dim / kWidth},
-                   Terms{step, stretch.fields, read_once, Sink::kChangesTables}, sink, temporary);
+    queue.sum_runs({call.most_ids(stretch.fields), stretch.dim / kWidth, scratch.summed_before},
+                   Terms{step, stretch.fields, read_once, Sink::kChangesTables}, sink,
+                   scratch.temporary);
   };
   if constexpr (kWidth == kWide) {
     if (call.all_float32(stretch)) return sum(std::true_type{});

@@ -22,7 +22,7 @@ struct MissNumbers {
   EMBERKV_SHARED void claim(const Words& rows) const {
     for (uint32_t misses = rows.equal_to(kNoRow); misses != 0;) {
       const int last = bit_width(misses) - 1;
-      slots.claim(rows.first + last, ids);
+      slots.claim(rows.place(last), ids);
       misses ^= 1U << last;
     }
   }
@@ -31,11 +31,11 @@ struct MissNumbers {
   EMBERKV_SHARED void number(const Words& rows) const {
     EMBERKV_UNROLL(8)
     for (uint32_t u = 0; u < kWordsAtOnce; ++u) {
-      if (rows.first + u < size && rows.words[u] != kNoRow)
-        slots.places[rows.first + u] = rows.words[u];
+      const uint32_t i = rows.place(u);
+      if (i < size && rows.words[u] != kNoRow) slots.places[i] = rows.words[u];
     }
     for (uint32_t misses = rows.equal_to(kNoRow); misses != 0; misses &= misses - 1) {
-      const uint32_t i = rows.first + lowest_bit(misses);
+      const uint32_t i = rows.place(lowest_bit(misses));
       slots.places[i] = capacity + slots.leader(i);
     }
   }
@@ -77,8 +77,10 @@ EMBERKV_SHARED uint32_t group_slice(Team& team, const Step& step, size_t number,
   }));
   if (misses > 0) {
     const TableKeys ids{record.ids + slice.first, nullptr, state.index.seed};
+    // A warp is as slow as its longest probe, so the slots are sparse where there is room.
+    const uint32_t room = misses <= slice.size / 4 ? 4 * misses : slice.size;
     MissNumbers::run(team,
-                     {keys, slice.size, capacity, ids, {spare, step.rows + slice.first, misses}});
+                     {keys, slice.size, capacity, ids, {spare, step.rows + slice.first, room}});
     keys = step.rows + slice.first;
   }
   team.sort(keys, slice.first, slice.size, bit_width(capacity - 1 + (misses > 0 ? slice.size : 0)),

@@ -143,11 +143,10 @@ struct PlaceRuns : Upsert {
     const Score clock = pool.clock;
     team.for_each(Words::groups(n), [&](size_t g) {
       const Words some(rows, n, g, kNoRow);
-      RowNumber earlier = g > 0 ? rows[some.first - 1] : kNoRow;
+      const Words next(rows, n, g + 1, kNoRow);  // Each word's successor.
       EMBERKV_UNROLL(8)
-      for (const RowNumber row : some.words) {
-        if (row != earlier && row != kNoRow) scores[row] = clock;
-        earlier = row;
+      for (uint32_t u = 0; u < kWordsAtOnce; ++u) {
+        if (some.words[u] != next.words[u]) scores[some.words[u]] = clock;
       }
     });
   }

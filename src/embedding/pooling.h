@@ -41,14 +41,16 @@ struct PoolRows : Forward {
   };
 
   EMBERKV_SHARED void open(size_t l, List& list) const {
+    // A GPU's block waits for this, so the loads for the table and for the span overlap.
+    const Learner* learner = learners != nullptr ? &learners[spans.table_of(l)] : nullptr;
+    const State* state = learner != nullptr ? learner->state : nullptr;
     Span span = spans(l, record.starts);
-    list.learner = learners != nullptr ? &learners[span.table] : nullptr;
-    if (list.learner != nullptr) {
-      const State& state = *list.learner->state;
-      span.padding = list.learner->padding;
-      list.index = state.index;
-      list.rows = state.rows;
-      if (record.seal != nullptr && !is_second) record.note_table(span.slice, state);
+    list.learner = learner;
+    if (learner != nullptr) {
+      span.padding = learner->padding;
+      list.index = state->index;
+      list.rows = state->rows;
+      if (record.seal != nullptr && !is_second) record.note_table(span.slice, *state);
     }
     if (span.broken) report(span);
     if (is_second && !record.sealed()) span.broken = true;
@@ -80,6 +82,10 @@ struct PoolRows : Forward {
     }
     if (members > 0) bag.factor /= static_cast<float>(members);
     return bag;
+  }
+
+  EMBERKV_SHARED bool needs_bags(const List& list) const {
+    return record.ids != nullptr || list.span.pooling == Pooling::kMean;
   }
 
   EMBERKV_SHARED Addend find(const List& list, uint32_t b, uint32_t i, float factor,

@@ -40,6 +40,7 @@ struct Span {
 struct ListedSpans {
   static constexpr size_t kMost = 32;  // CUDA allows 4 KiB of arguments.
 
+  EMBERKV_SHARED uint32_t table_of(size_t i) const { return spans[i].table; }
   EMBERKV_SHARED Span operator()(size_t i, const uint32_t* /*starts*/) const { return spans[i]; }
 
   Span spans[kMost];
@@ -60,6 +61,8 @@ struct FlatSpans {
                        (feature + 1 < batch.features || end == batch.size);
     return sound ? Run{static_cast<uint32_t>(begin), static_cast<uint32_t>(end)} : Run{1, 0};
   }
+
+  EMBERKV_SHARED uint32_t table_of(size_t i) const { return fields[first_field + i].table; }
 
   /// `starts` has each field's first position, if the call gives its ids any.
   EMBERKV_SHARED Span operator()(size_t i, const uint32_t* starts) const {

@@ -10,15 +10,18 @@ namespace emberkv::detail {
 /// A team has few threads, so in passes over all of a slice each takes this many words at once.
 inline constexpr uint32_t kWordsAtOnce = 8;
 
+/// A group's words lie far apart, so that neighbouring threads touch neighbouring words.
 struct Words {
   /// The `group`-th few of n. Those beyond the end read as `filling`.
   EMBERKV_SHARED Words(const uint32_t* all, uint32_t n, size_t group, uint32_t filling)
-      : first(static_cast<uint32_t>(group * kWordsAtOnce)) {
+      : first(static_cast<uint32_t>(group)), stride(static_cast<uint32_t>(groups(n))) {
     EMBERKV_UNROLL(8)
     for (uint32_t u = 0; u < kWordsAtOnce; ++u) {
-      words[u] = first + u < n ? in_global(all)[first + u] : filling;
+      words[u] = place(u) < n ? in_global(all)[place(u)] : filling;
     }
   }
+
+  EMBERKV_SHARED uint32_t place(uint32_t u) const { return first + u * stride; }
 
   EMBERKV_SHARED static size_t groups(uint32_t n) { return divide_up(n, kWordsAtOnce); }
 
@@ -31,6 +34,7 @@ struct Words {
   }
 
   uint32_t first;
+  uint32_t stride;
   uint32_t words[kWordsAtOnce];
 };
 

@@ -13,6 +13,7 @@ struct StepNeeds {
   size_t upload_bytes = 0;
   bool only_lru = false;
   bool rebalances = false;
+  bool sums_twice = false;  // Also before the runs are placed.
 };
 
 struct StepScratch {
@@ -30,11 +31,11 @@ struct StepScratch {
     if (contents.uses) step.uses_through = arena.take<uint32_t>(n);
     step.rows = arena.take<RowNumber>(n);
 
-    // The sums come after the runs are placed, so the two share their memory.
-    Arena placing = arena;
+    // Sums that come after the runs are placed share their memory.
     Arena summing = arena;
+    if (needs.sums) scratch.for_sums = {Temporary::take(summing, sum_gradients_bytes<Queue>(call))};
+    Arena placing = needs.sums_twice ? summing : arena;
     if (needs.groups) step.spare = placing.take<uint32_t>(2 * n);
-    if (needs.sums) scratch.for_sums = Temporary::take(summing, sum_gradients_bytes<Queue>(call));
     if (needs.admits) {
       if (contents.scores) step.new_scores = placing.take<Score>(n);
       step.outcomes = placing.take<Outcome>(n);
@@ -51,7 +52,7 @@ struct StepScratch {
   Upsert step;
   std::byte* upload = nullptr;
   uint64_t* counts = nullptr;  // One for each slice.
-  Temporary for_sums = {};
+  SumScratch for_sums = {};
 
   // For tables with two tiers.
   RebalanceScratch rebalance = {};

@@ -131,14 +131,14 @@ struct UpdateRow {
 /// The stretch's rows have elements of this type, and some of its optimizers may have `slots`.
 template <class Queue>
 void update_rows(const Queue& queue, const CallFeatures& call, const Step& step,
-                 const Stretch& stretch, ElementType type, bool slots, Temporary temporary) {
+                 const Stretch& stretch, ElementType type, bool slots, SumScratch scratch) {
   with_format(type, call.is_wide(stretch), [&](auto format) {
     using Format = decltype(format);
     const auto update = [&](auto sink) {
       sink = {step, stretch.dim / Format::kWidth,
               RowLayout(stretch.dim * sizeof(typename Format::Element), 0).state_offset,
               1 / static_cast<float>(stretch.dim)};
-      sum_gradients<Format::kWidth>(queue, call, step, stretch, sink, temporary);
+      sum_gradients<Format::kWidth>(queue, call, step, stretch, sink, scratch);
     };
     if (slots) return update(UpdateRow<Format, true>{});
     update(UpdateRow<Format, false>{});

@@ -145,7 +145,7 @@ class RouteOn final : public Route {
       for (const Stretch& stretch : call_.lineup().stretches()) {
         with_width(is_wide(stretch), [&](auto width) {
           sum_gradients<decltype(width)::value>(queue, call_, plan, stretch, sink,
-                                                memory.temporary);
+                                                {memory.temporary});
         });
       }
     });

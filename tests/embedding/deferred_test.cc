@@ -168,6 +168,39 @@ TEST_P(Deferred, TheNormAndAFoldSeeEachIdsSumButNoPaddingOrFrozenTable) {
   EXPECT_EQ(trainer.statistics(1).size, 1U);
 }
 
+TEST_P(Deferred, ANormBeforeTheStepChangesNoBitOfIt) {
+  for (const std::size_t dim : {1, 7, 32, 128, 200}) {
+    const std::vector tables(2, table_with(options(3000, dim), RowwiseAdagrad{{0.1F}}, Normal{}));
+    DeferredTrainer plain(tables);
+    DeferredTrainer measured(tables);
+    std::mt19937 random(3);
+    for (const std::size_t count : {50, 6000}) {
+      const Features features = {random_ids(random, 0, count, 2000, Pooling::kSum),
+                                 random_ids(random, 1, count, 3, Pooling::kNone)};
+      const Matrices gradients = random_gradients(random, tables, features);
+      plain.keep(features, gradients);
+      measured.keep(features, gradients);
+      const float norm = measured.norm(2 * count);
+      EXPECT_EQ(measured.norm(2 * count), norm);
+      plain.apply(0.3F);
+      measured.apply(0.3F);
+      EXPECT_EQ(measured.lookup(features), plain.lookup(features)) << dim << ' ' << count;
+    }
+  }
+}
+
+TEST_P(Deferred, ATableThatThawsAfterTheNormGetsItsWholeGradient) {
+  DeferredTrainer trainer({table_with(options(4, 1))});
+  Floats gradient(100, 1);
+  gradient[0] = 2;
+  trainer.core.set_role(0, {false, true}, nullptr);
+  trainer.keep({{0, Keys(100, 7)}}, {gradient});
+  EXPECT_EQ(trainer.norm(100), 0);
+  trainer.core.set_role(0, {}, nullptr);
+  trainer.apply();
+  EXPECT_THAT(trainer.rows({7}), ElementsAre(-101));
+}
+
 TEST_P(Deferred, ATableTakesAnotherOptimizerAndKeepsItsRows) {
   for (const std::size_t budget : {kUnlimited, std::size_t{8000}, std::size_t{1000}}) {
     Options sized = options(100, 5);

@@ -99,6 +99,31 @@ TEST_P(Training, PoolsWithWeightsAndEmptyBags) {
   EXPECT_THAT(trainer.rows({5, 6, 7}), ElementsAre(3 - 41, 3 - 2 - 4, 3 - 4));
 }
 
+TEST_P(Training, PoolsBagsOfAnyLengthSideBySide) {
+  std::mt19937 random(11);
+  for (const std::size_t dim : {1, 8, 33, 128, 200}) {
+    const std::vector tables = {table_with(options(300, dim), Sgd{1e-3F}, Uniform{})};
+    Trainer trainer(tables);
+    Reference reference(tables);
+    for (const Pooling pooling : {Pooling::kSum, Pooling::kMean}) {
+      Ids bags{0, {}, pooling};
+      for (const std::size_t length : {0, 1, 513, 3, 0, 128, 129, 2000, 1, 512, 0}) {
+        bags.offsets.push_back(static_cast<std::int64_t>(bags.ids.size()));
+        bags.ids = joined(bags.ids, random_ids(random, 0, length, 300, Pooling::kNone).ids);
+      }
+      const Matrices gradients = random_gradients(random, tables, {bags});
+      const Matrices expected = reference.forward({bags});
+      const Statistics before = trainer.statistics();
+      expect_near(trainer.lookup({bags}), expected, 2e-4F);
+      const Statistics after = trainer.statistics();
+      EXPECT_EQ(after.hits + after.misses, before.hits + before.misses + bags.ids.size());
+      expect_near(trainer.train({bags}, gradients), expected, 2e-4F);
+      reference.backward({bags}, gradients);
+      reference.step();
+    }
+  }
+}
+
 TEST_P(Training, CountsEveryGradientOfAVeryHotId) {
   constexpr std::size_t kCopies = 300'001;
   Trainer trainer({table_with(options(10)), table_with(options(10))});

@@ -114,19 +114,20 @@ void sum_bags(ThreadPool& threads, const BagShape& shape, const Pooler& pooler) 
   });
 }
 
-/// Sums whole runs. `sums` has room for one.
+/// Sums whole runs, among the entries before `end`. `sums` has room for one.
 template <class Terms, class Sink>
-void sum_share(Run share, uint32_t pieces, const Terms& terms, const Sink& sink,
+void sum_share(Run share, uint32_t end, uint32_t pieces, const Terms& terms, const Sink& sink,
                typename Terms::Sums* sums) {
   using Sums = typename Terms::Sums;
   std::array<Term, kWindow> window;
   std::array<typename Sink::Job, kWindow> jobs;
   EntryPlanner planner(terms, sink);
+  const float scale = terms.scale();
   bool in_run = false;
   for (uint32_t first = share.begin; first < share.end; first += kWindow) {
     const uint32_t count = std::min(kWindow, share.end - first);
     for (uint32_t w = 0; w < count; ++w) {
-      planner.plan(first + w, window[w], jobs[w]);
+      planner.plan(first + w, terms.fetch(first + w, end), window[w], jobs[w]);
       prefetch_row(window[w].row, pieces * sizeof(Sums));
       prefetch_row(jobs[w].to, pieces * sizeof(Sums));
     }
@@ -138,7 +139,8 @@ void sum_share(Run share, uint32_t pieces, const Terms& terms, const Sink& sink,
       }
       in_run = !term.ends_run();
       if (in_run || jobs[w].to == nullptr) continue;
-      finish_run(sink, jobs[w], pieces, CpuCrew{}, [&](uint32_t p) { return sums[p]; });
+      finish_run(sink, jobs[w], pieces, CpuCrew{},
+                 [&](uint32_t p) { return scaled(sums[p], scale); });
     }
   }
 }
@@ -161,7 +163,7 @@ void sum_runs(ThreadPool& threads, uint32_t pieces, const Terms& terms, const Si
   const size_t parts = std::min(threads.parts(n, bytes), temporary.bytes / bytes);
   if (n == 0) return;
   threads.split(n, parts, [&](size_t part, size_t begin, size_t end) {
-    sum_share({next_start(begin), next_start(end)}, pieces, terms, sink,
+    sum_share({next_start(begin), next_start(end)}, all.end, pieces, terms, sink,
               reinterpret_cast<Sums*>(temporary.memory + part * bytes));
   });
 }

@@ -1,8 +1,9 @@
 // The GPU's sum_bags: see backend/sums.h.
 //
-// A block works on one list, and each of its crews on a few bags. A crew's lanes first find an item
-// each, so that many probes are in flight. They then read several of those items' rows at a time,
-// with no heed to where one bag ends and the next begins.
+// A block takes a *group* of one list's bags at a time. Its threads first find an item each, so
+// that many probes are in flight, and leave the rows' addresses in shared memory. Each crew then
+// adds up whole bags, several rows at a time. The pass is bound by its count of instructions as
+// much as by memory, so the usual cases have loops of their own.
 #pragma once
 
 #include <algorithm>
@@ -12,174 +13,218 @@
 
 namespace emberkv::detail::gpu {
 
-/// A crew finds up to this many items for each of its lanes before it reads their rows.
-inline constexpr uint32_t kLaneItems = 4;
+/// A block has room for this many found items.
+inline constexpr uint32_t kSlotsAThread = 4;
+inline constexpr uint32_t kItemSlots = kSlotsAThread * kBlockThreads;
 
 /// How a launch spreads its bags.
 struct BagPlan {
   explicit BagPlan(const BagShape& shape)
       : pieces(shape.pieces), crew_bits(crew_bits_for(pieces == 0 ? 8 : pieces)) {
-    // A crew takes fewer items if the GPU would otherwise have too few threads.
-    constexpr size_t kEnoughThreads = size_t{1} << 19;
-    const size_t items = std::clamp<size_t>((shape.items << crew_bits) / kEnoughThreads, 16, 96);
+    // A small batch takes small groups, to fill the GPU. Large ones leave slots for uneven bags.
+    constexpr size_t kEnoughBlocks = 1024;
+    const size_t items = std::clamp<size_t>(shape.items / kEnoughBlocks, 32, kItemSlots * 3 / 4);
     const size_t bags = items * shape.bags / std::max<size_t>(shape.items, 1);
-    crew_bags = static_cast<uint32_t>(std::clamp<size_t>(bags, 1, crew_size()));
+    group_bags =
+        static_cast<uint32_t>(std::clamp<size_t>(bags / crews() * crews(), crews(), kBlockThreads));
     list_blocks = static_cast<uint32_t>(
-        std::max<size_t>(divide_up(divide_up(shape.bags, shape.lists), block_bags()), 1));
+        std::max<size_t>(divide_up(divide_up(shape.bags, shape.lists), group_bags), 1));
   }
 
-  EMBERKV_SHARED uint32_t crew_size() const { return 1U << crew_bits; }
-  EMBERKV_SHARED uint32_t block_bags() const { return crew_bags * (kBlockThreads >> crew_bits); }
+  EMBERKV_SHARED uint32_t crews() const { return kBlockThreads >> crew_bits; }
+  __device__ uint32_t crew_size() const { return 1U << crew_bits; }
+  __device__ uint32_t crew() const { return threadIdx.x >> crew_bits; }
+  __device__ uint32_t rank() const { return threadIdx.x & (crew_size() - 1); }
 
   uint32_t pieces;
   uint32_t crew_bits;
-  uint32_t crew_bags = 1;
+  uint32_t group_bags = 1;
   uint32_t list_blocks = 1;
 };
 
-struct alignas(16) FoundItem {
-  static constexpr uint32_t kGoesOn = ~uint32_t{0};
-
-  const std::byte* row;
-  float factor;
-  uint32_t ends;  // The number of the bag that it is the last of, or kGoesOn.
-};
-
-/// A crew at work on `count` bags. The whole warp goes through each loop together.
+/// A block at work on `count` bags.
 template <class Pooler>
-struct BagCrew {
+struct BagGroup {
   using Sums = typename Pooler::Sums;
-  using List = typename Pooler::List;
+  using Raw = typename Pooler::Raw;
   static constexpr int kInFlight = 4;
 
   struct Shared {
-    List list;
+    typename Pooler::List list;
     BagCounts counts;
     Bag bags[kBlockThreads];
-    FoundItem found[kLaneItems * kBlockThreads];
+    const std::byte* rows[kItemSlots];
+    float factors[kItemSlots];
   };
 
-  __device__ void sum() const {
-    const Bag own = rank() < count ? pooler.bag(shared.list, first_bag + rank()) : Bag{0, 1, 0};
-    bags()[rank()] = own;
-    __syncwarp();
-    const bool broken = __any_sync(kAllLanes, own.broken());
-    if (__any_sync(kAllLanes, own.begin >= own.end)) fill_hollow_bags(broken);
-    if (broken) return;
-
-    const Run items = count > 0 ? Run{bags()[0].begin, bags()[count - 1].end} : Run{};
-    const uint32_t window = kLaneItems << plan.crew_bits;
-    const bool single = __all_sync(kAllLanes, own.end - own.begin == 1);
-    bool lacks_rows = false;
-    uint32_t piece = rank();
-    do {
-      auto sums = filled_with<Sums>(nothing<float>());
-      for (uint32_t first = items.begin; __any_sync(kAllLanes, first < items.end);
-           first += window) {
-        const Run some{first, first < items.end ? lesser(items.end, first + window) : first};
-        if (piece == rank() || items.end - items.begin > window) {
-          lacks_rows = find(some, single, piece == rank());
-        }
-        __syncwarp();
-        const bool careful = __any_sync(kAllLanes, lacks_rows);
-        if (piece < plan.pieces) {
-          sums = careful ? add_carefully(shared.list, some, found(), piece, sums)
-                         : add<false>(shared.list, some, found(), piece, sums);
-        }
-        __syncwarp();
-      }
-      piece += plan.crew_size();
-    } while (piece - rank() < plan.pieces);
+  __device__ static Shared& shared() {
+    __shared__ Shared memory;
+    return memory;
   }
 
-  __device__ uint32_t rank() const { return threadIdx.x & (plan.crew_size() - 1); }
-  __device__ Bag* bags() const { return shared.bags + (threadIdx.x - rank()); }
-  __device__ FoundItem* found() const { return shared.found + kLaneItems * (threadIdx.x - rank()); }
+  __device__ void sum(const Pooler& pooler) const {
+    const Bag* bags = shared().bags;
+    const Bag own =
+        threadIdx.x < count ? pooler.bag(shared().list, first_bag + threadIdx.x) : Bag{0, 1, 0};
+    shared().bags[threadIdx.x] = own;
+    const bool single = __syncthreads_and(own.end - own.begin == 1);
+    if (!single && __syncthreads_or(own.broken())) return fill_with_nan(*this);
+    const Run items{bags[0].begin, bags[count - 1].end};
+    if (items.end - items.begin > kItemSlots) return sum_long_bags(*this, pooler);
 
-  __device__ void fill_hollow_bags(bool broken) const {
-    const auto value = filled_with<Sums>(broken ? NAN : 0);
-    const auto output = pooler.output(shared.list);
-    for (uint32_t b = 0; b < count; ++b) {
-      if (!broken && bags()[b].begin < bags()[b].end) continue;
-      for (uint32_t piece = rank(); piece < plan.pieces; piece += plan.crew_size()) {
-        pooler.store(output, first_bag + b, piece, value);
-      }
-    }
+    const bool searches = !single && pooler.needs_bags(shared().list);
+    const bool lacks_rows =
+        find(pooler, items, threadIdx.x, kBlockThreads, 0, true, [&](uint32_t i) {
+          if (!searches) return single ? i - items.begin : 0;
+          return last_not_above(count, i, [&](uint32_t b) { return bags[b].begin; });
+        });
+    if (__syncthreads_or(lacks_rows)) return add_up_carefully(*this, single);
+    add_up<false>(single);
   }
 
-  /// Returns whether this lane has met a null row. The bags may all have a `single` item.
-  __device__ bool find(Run items, bool single, bool first_time) const {
+  /// Puts the items in the slots from `slot` on. Returns whether this thread has met a null row.
+  template <class BagOf>
+  __device__ bool find(const Pooler& pooler, Run items, uint32_t rank, uint32_t threads,
+                       uint32_t slot, bool first_time, const BagOf& bag_of) const {
     bool lacks_rows = false;
     BagCounts seen{};
-    for (uint32_t i = items.begin + rank(); i < items.end; i += plan.crew_size()) {
-      const uint32_t b =
-          single ? i - bags()[0].begin
-                 : last_not_above(count, i, [&](uint32_t each) { return bags()[each].begin; });
-      const Bag bag = bags()[b];
-      const Addend addend = pooler.find(shared.list, first_bag + b, i, bag.factor, seen);
+#pragma unroll 1
+    for (uint32_t i = items.begin + rank; i < items.end; i += threads) {
+      const uint32_t b = bag_of(i);
+      const Addend addend =
+          pooler.find(shared().list, first_bag + b, i, shared().bags[b].factor, seen);
       lacks_rows |= addend.row == nullptr;
-      found()[i - items.begin] = {addend.row, addend.factor,
-                                  i + 1 == bag.end ? first_bag + b : FoundItem::kGoesOn};
+      shared().rows[slot + i - items.begin] = addend.row;
+      shared().factors[slot + i - items.begin] = addend.factor;
     }
     for (int c = 0; c < 3 && pooler.counts && first_time; ++c) {
-      if (seen.lanes[c] != 0) atomicAdd(&shared.counts.lanes[c], seen.lanes[c]);
+      if (seen.lanes[c] != 0) atomicAdd(&shared().counts.lanes[c], seen.lanes[c]);
     }
     return lacks_rows;
   }
 
-  __device__ EMBERKV_RARE static Sums add_carefully(const List& list, Run items,
-                                                    const FoundItem* found, uint32_t piece,
-                                                    Sums sums) {
-    __builtin_assume(__isShared(found) && __isShared(&list));
-    return add<true>(list, items, found, piece, sums);
+  /// The bags may all have a `single` item. A crew then has several bags in flight.
+  template <bool kMayLackRows>
+  __device__ void add_up(bool single) const {
+    const auto output = Pooler::output(shared().list);
+    const uint32_t first_item = shared().bags[0].begin;
+#pragma unroll 1
+    for (uint32_t piece = plan.rank(); piece < plan.pieces; piece += plan.crew_size()) {
+#pragma unroll 1
+      for (uint32_t b = plan.crew() * kInFlight; single && b < count;
+           b += plan.crews() * kInFlight) {
+        for_some<kMayLackRows>({b, count}, first_item, piece, [&](uint32_t slot, const Raw& raw) {
+          auto sums = filled_with<Sums>(nothing<float>());
+          add_to(sums, Pooler::widen(raw), shared().factors[slot]);
+          Pooler::store(output, first_bag + slot, piece, sums);
+        });
+      }
+#pragma unroll 1
+      for (uint32_t b = plan.crew(); !single && b < count; b += plan.crews()) {
+        const Run slots{shared().bags[b].begin - first_item, shared().bags[b].end - first_item};
+        Pooler::store(output, first_bag + b, piece,
+                      add<kMayLackRows>(slots, first_item, piece, no_sums(slots)));
+      }
+    }
   }
 
-  /// The last item is read again in the place of those beyond it, which is cheaper than a branch.
+  __device__ static Sums no_sums(Run items) {
+    return filled_with<Sums>(items.begin == items.end ? 0 : nothing<float>());
+  }
+
   template <bool kMayLackRows>
-  __device__ static Sums add(const List& list, Run items, const FoundItem* found, uint32_t piece,
-                             Sums sums) {
-    const auto output = Pooler::output(list);
-    const uint32_t count = items.end - items.begin;
-    for (uint32_t k = 0; k < count; k += kInFlight) {
-      typename Pooler::Raw raw[kInFlight] = {};
-      uint32_t absent = 0;
-#pragma unroll
-      for (int u = 0; u < kInFlight; ++u) {
-        const std::byte* row = found[lesser(k + u, count - 1)].row;
-        if (!kMayLackRows || row != nullptr) raw[u] = Pooler::load(row, piece);
-        if (kMayLackRows && row == nullptr && k + u < count) absent |= 1U << u;
-      }
-      for (; absent != 0; absent &= absent - 1) {  // One copy of this long code, not four.
-        const auto stand_in = Pooler::absent(list, items.begin + k + lowest_bit(absent), piece);
-#pragma unroll
-        for (int u = 0; u < kInFlight; ++u) {
-          if (u == lowest_bit(absent)) raw[u] = stand_in;
-        }
-      }
-#pragma unroll
-      for (int u = 0; u < kInFlight; ++u) {
-        if (k + u >= count) break;
-        const FoundItem item = found[k + u];
-        add_to(sums, Pooler::widen(raw[u]), item.factor);
-        if (item.ends == FoundItem::kGoesOn) continue;
-        Pooler::store(output, item.ends, piece, sums);
-        sums = filled_with<Sums>(nothing<float>());
-      }
+  __device__ static Sums add(Run slots, uint32_t first_item, uint32_t piece, Sums sums) {
+#pragma unroll 1
+    for (; slots.begin < slots.end; slots.begin += kInFlight) {
+      for_some<kMayLackRows>(slots, first_item, piece, [&](uint32_t slot, const Raw& raw) {
+        add_to(sums, Pooler::widen(raw), shared().factors[slot]);
+      });
     }
     return sums;
   }
 
-  const Pooler& pooler;
-  const BagPlan& plan;
-  Shared& shared;
+  /// Loads a piece for the first few slots, and hands each on. Slot 0 stands for `first_item`.
+  template <bool kMayLackRows, class Take>
+  __device__ static void for_some(Run slots, uint32_t first_item, uint32_t piece,
+                                  const Take& take) {
+    Raw raw[kInFlight] = {};
+    uint32_t absent = 0;
+#pragma unroll
+    for (int u = 0; u < kInFlight; ++u) {
+      // The last is read again in the place of those beyond it, which is cheaper than a branch.
+      const std::byte* row = shared().rows[lesser(slots.begin + u, slots.end - 1)];
+      if (!kMayLackRows || row != nullptr) raw[u] = Pooler::load(row, piece);
+      if (kMayLackRows && row == nullptr && slots.begin + u < slots.end) absent |= 1U << u;
+    }
+    for (; absent != 0; absent &= absent - 1) {
+      const Raw stand_in = stand_in_for(first_item + slots.begin + lowest_bit(absent), piece);
+#pragma unroll
+      for (int u = 0; u < kInFlight; ++u) {
+        if (u == lowest_bit(absent)) raw[u] = stand_in;
+      }
+    }
+#pragma unroll
+    for (int u = 0; u < kInFlight; ++u) {
+      if (slots.begin + u < slots.end) take(slots.begin + u, raw[u]);
+    }
+  }
+
+  // The rest is not inlined, which keeps its registers out of the usual loops.
+
+  __device__ EMBERKV_RARE static Raw stand_in_for(uint32_t item, uint32_t piece) {
+    return Pooler::absent(shared().list, item, piece);
+  }
+
+  __device__ EMBERKV_RARE static void add_up_carefully(BagGroup group, bool single) {
+    group.template add_up<true>(single);
+  }
+
+  /// Each crew finds its own bag's items, as many at a time as it has slots. A warp keeps in step.
+  __device__ EMBERKV_RARE static void sum_long_bags(BagGroup group, const Pooler& pooler) {
+    const BagPlan& plan = group.plan;
+    const uint32_t room = kSlotsAThread * plan.crew_size();
+    const uint32_t slot = plan.crew() * room;
+    for (uint32_t b = plan.crew(); b - plan.crew() < group.count; b += plan.crews()) {
+      const Run bag = b < group.count ? Run{shared().bags[b].begin, shared().bags[b].end} : Run{};
+      uint32_t piece = plan.rank();
+      do {
+        Sums sums = no_sums(bag);
+        for (Run some{bag.begin, bag.begin}; __any_sync(kAllLanes, some.end < bag.end);) {
+          some = {some.end, lesser(bag.end, some.end + room)};
+          group.find(pooler, some, plan.rank(), plan.crew_size(), slot, piece == plan.rank(),
+                     [&](uint32_t /*item*/) { return b; });
+          __syncwarp();
+          const Run slots{slot, slot + some.end - some.begin};
+          if (piece < plan.pieces) sums = add<true>(slots, some.begin - slot, piece, sums);
+          __syncwarp();
+        }
+        if (b < group.count && piece < plan.pieces) {
+          Pooler::store(Pooler::output(shared().list), group.first_bag + b, piece, sums);
+        }
+        piece += plan.crew_size();
+      } while (piece - plan.rank() < plan.pieces);
+    }
+  }
+
+  __device__ EMBERKV_RARE static void fill_with_nan(BagGroup group) {
+    const BagPlan& plan = group.plan;
+    for (uint32_t b = plan.crew(); b < group.count; b += plan.crews()) {
+      for (uint32_t piece = plan.rank(); piece < plan.pieces; piece += plan.crew_size()) {
+        Pooler::store(Pooler::output(shared().list), group.first_bag + b, piece,
+                      filled_with<Sums>(NAN));
+      }
+    }
+  }
+
+  BagPlan plan;
   uint32_t first_bag;
   uint32_t count;
 };
 
 template <class Pooler>
-__global__ void __launch_bounds__(kBlockThreads, 8)
-    sum_bags_kernel(const __grid_constant__ BagPlan plan, const __grid_constant__ Pooler pooler) {
-  __shared__ typename BagCrew<Pooler>::Shared shared;
+__global__ void __launch_bounds__(kBlockThreads, 10)
+    sum_bags_kernel(const BagPlan plan, const __grid_constant__ Pooler pooler) {
+  auto& shared = BagGroup<Pooler>::shared();
   await_earlier_kernel();
   if (threadIdx.x == 0) {
     pooler.open(blockIdx.x / plan.list_blocks, shared.list);
@@ -188,14 +233,11 @@ __global__ void __launch_bounds__(kBlockThreads, 8)
   __syncthreads();
 
   const uint32_t& bags = shared.list.bags;
-  for (uint32_t first = blockIdx.x % plan.list_blocks * plan.block_bags(); first < bags;
-       first += plan.list_blocks * plan.block_bags()) {
-    const uint32_t own = lesser(bags, first + (threadIdx.x >> plan.crew_bits) * plan.crew_bags);
-    BagCrew<Pooler>{pooler, plan, shared, own, lesser(plan.crew_bags, bags - own)}.sum();
-    __syncwarp();
+  for (uint32_t first = blockIdx.x % plan.list_blocks * plan.group_bags; first < bags;
+       first += plan.list_blocks * plan.group_bags) {
+    BagGroup<Pooler>{plan, first, lesser(plan.group_bags, bags - first)}.sum(pooler);
+    __syncthreads();
   }
-  if (!pooler.counts) return;
-  __syncthreads();
   if (threadIdx.x == 0) pooler.close(shared.list, shared.counts);
 }
 

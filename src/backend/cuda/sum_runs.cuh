@@ -2,7 +2,9 @@
 //
 // The entries are cut into equal *chunks*, whatever their runs, and a crew walks each. A run that
 // lies within a chunk goes straight to the sink. One that crosses an edge leaves a *part* in each
-// of its chunks, and a second kernel joins those for the chunk in which the run ends.
+// of its chunks, and a second kernel joins those for the chunk in which the run ends. The parts
+// hold most entries of a skewed batch, and a second sum of the same terms does not read those
+// again.
 #pragma once
 
 #include <algorithm>
@@ -13,6 +15,7 @@
 namespace emberkv::detail::gpu {
 
 inline constexpr uint32_t kJoinThreads = 512;
+inline constexpr uint32_t kMostEntriesAThread = 4;
 
 struct RunPlan {
   /// What becomes, in a chunk, of a run from earlier ones.
@@ -23,10 +26,10 @@ struct RunPlan {
   };
 
   RunPlan(const RunShape& shape, size_t piece_bytes, Arena& arena)
-      : pieces(shape.pieces), crew_bits(crew_bits_for(pieces)) {
-    // A block holds at most 512 Terms, and a small batch is spread over more crews.
+      : pieces(shape.pieces), crew_bits(crew_bits_for(pieces)), has_parts(shape.summed_before) {
+    // A small batch is spread over more crews.
     constexpr size_t kEnoughThreads = size_t{1} << 17;
-    chunk = std::min(4U << crew_bits, 32U);
+    chunk = std::min(kMostEntriesAThread << crew_bits, 32U);
     while (chunk > 8 && (shape.most_entries << crew_bits) < kEnoughThreads * chunk / 2) chunk /= 2;
     most_chunks = static_cast<uint32_t>(divide_up(shape.most_entries, chunk));
     arrivals = arena.take<Arrival>(most_chunks);
@@ -65,6 +68,7 @@ struct RunPlan {
 
   uint32_t pieces;
   uint32_t crew_bits;
+  bool has_parts;
   uint32_t chunk = 0;
   uint32_t most_chunks = 0;
   Arrival* arrivals = nullptr;
@@ -111,21 +115,38 @@ struct ChunkWalk {
         if (!__any_sync(kAllLanes, term.ends_run())) continue;
         const Job job = jobs[k + u];
         const bool finishes = job.to != nullptr && has_piece;
-        const float total = sum_in_step(finishes ? sink.measure(job, piece, held[u], sums) : 0);
+        const Sums whole = scaled(sums, scale);
+        const float total = sum_in_step(finishes ? sink.measure(job, piece, held[u], whole) : 0);
         if (!term.ends_run()) continue;
         if (carried) {
-          if (has_piece) store_part(plan.head<Sums>(number), piece, sums);
+          if (has_piece && !plan.has_parts) store_part(plan.head<Sums>(number), piece, sums);
           note_arrival(Arrival::kEnds, job);
         } else if (finishes) {
-          sink.store(job, piece, held[u], sums, total);
+          sink.store(job, piece, held[u], whole, total);
         }
         carried = false;
         sums = filled_with<Sums>(nothing<float>());
       }
     }
     if (carried) note_arrival(Arrival::kPassesThrough);
-    if (!own_terms[plan.chunk - 1].ends_run() && has_piece)
+    if (!own_terms[plan.chunk - 1].ends_run() && has_piece && !plan.has_parts) {
       store_part(open_part(carried), piece, sums);
+    }
+  }
+
+  /// Points the terms that went into a part at that part, so that walking them reads one row.
+  /// Returns whether the warp has any run to end.
+  __device__ bool skip_parts(bool carried) const {
+    uint32_t ends = 0;
+    for (uint32_t k = 0; k < plan.chunk; ++k) ends |= own_terms[k].ends_run() ? 1U << k : 0;
+    for (uint32_t k = crew.rank; k < plan.chunk; k += crew.size) {
+      const bool in_head = carried && (ends & ((1U << k) - 1)) == 0;
+      if (in_head || ends >> k == 0) {
+        own_terms[k].row = reinterpret_cast<const std::byte*>(open_part(in_head));
+      }
+    }
+    __syncwarp();
+    return __any_sync(kAllLanes, ends != 0);
   }
 
   __device__ float sum_in_step(float x) const {
@@ -153,11 +174,13 @@ struct ChunkWalk {
       const bool ends = own_terms[end - 1].ends_run();
       if (carried) note_arrival(ends ? Arrival::kEnds : Arrival::kPassesThrough, jobs[end - 1]);
       if (carried || !ends) {
-        for (uint32_t piece = crew.rank; piece < plan.pieces; piece += crew.size) {
+        for (uint32_t piece = crew.rank; piece < plan.pieces && !plan.has_parts;
+             piece += crew.size) {
           store_part(open_part(carried), piece, sum_of(piece));
         }
       } else if (jobs[end - 1].to != nullptr) {
-        finish_run(sink, jobs[end - 1], plan.pieces, crew, sum_of);
+        finish_run(sink, jobs[end - 1], plan.pieces, crew,
+                   [&](uint32_t piece) { return scaled(sum_of(piece), scale); });
       }
     }
   }
@@ -177,8 +200,9 @@ struct ChunkWalk {
   const Sink& sink;
   CudaCrew crew;
   uint32_t number;
-  const Term* own_terms;
+  Term* own_terms;
   const Job* jobs;
+  float scale;
 };
 
 /// Its shared memory has a Term and a Job for each of the block's entries, and one more Term.
@@ -195,10 +219,20 @@ __global__ void __launch_bounds__(kBlockThreads, 8)
   if (size_t{blockIdx.x} * size >= all.end - all.begin) return;
   const uint32_t first = all.begin + blockIdx.x * size;
 
+  // The last entry, which ends a run, stands in for those beyond it.
+  const auto entry_at = [&](uint32_t k) { return lesser(first + k, all.end - 1); };
+  typename Terms::Fetched fetched[kMostEntriesAThread];
+#pragma unroll
+  for (uint32_t u = 0, k = threadIdx.x; u < kMostEntriesAThread; ++u, k += kBlockThreads) {
+    if (k < size) fetched[u] = terms.fetch(entry_at(k), all.end);
+  }
   EntryPlanner planner(terms, sink);
+  if (threadIdx.x < size) planner.seek(entry_at(threadIdx.x));
+#pragma unroll 1
   for (uint32_t k = threadIdx.x; k < size; k += kBlockThreads) {
-    // The last entry, which ends a run, stands in for those beyond it.
-    planner.plan(lesser(first + k, all.end - 1), planned[k + 1], jobs[k]);
+    planner.plan(entry_at(k), fetched[0], planned[k + 1], jobs[k]);
+#pragma unroll
+    for (uint32_t u = 1; u < kMostEntriesAThread; ++u) fetched[u - 1] = fetched[u];
     if (first + k >= all.end) jobs[k] = {};
     if (k == 0) planned[0].tag = planner.begins_run(first) ? Term::kEndsRun : 0;
   }
@@ -207,12 +241,12 @@ __global__ void __launch_bounds__(kBlockThreads, 8)
   const uint32_t offset = (threadIdx.x >> plan.crew_bits) * plan.chunk;
   const uint32_t number = (blockIdx.x * kBlockThreads + threadIdx.x) >> plan.crew_bits;
   const ChunkWalk<Terms, Sink> walk{
-      plan, terms, sink, plan.crew(), number, planned + 1 + offset, jobs + offset};
+      plan, terms, sink, plan.crew(), number, planned + 1 + offset, jobs + offset, terms.scale()};
   const bool carried = !planned[offset].ends_run();
   if (!carried && first + offset < all.end) walk.note_arrival(RunPlan::Arrival::kNone);
   if constexpr (kWide) {
     walk.wide(carried);
-  } else {
+  } else if (!plan.has_parts || walk.skip_parts(carried)) {
     walk.narrow(carried);
   }
 }
@@ -294,6 +328,7 @@ __global__ void __launch_bounds__(kJoinThreads, 2)
   if (threadIdx.x == 0) count = 0;
   await_earlier_kernel();
   const Run all = terms.entries();
+  const float scale = terms.scale();
   const uint32_t own = blockIdx.x * chunks + threadIdx.x;
   const auto arrival_in = [&](uint32_t c) {
     const bool exists = threadIdx.x < chunks && size_t{c} * plan.chunk < all.end - all.begin;
@@ -309,7 +344,7 @@ __global__ void __launch_bounds__(kJoinThreads, 2)
   __syncthreads();
   if (arrival == Arrival::kEnds)
     runs[atomicAdd(&count, 1)] = {is_long ? own : own - 1 - __clz(~passed), own};
-  if (__syncthreads_or(is_long)) {
+  if (__syncthreads_or(is_long && !plan.has_parts)) {
     for (uint32_t r = 0; r < count; ++r) {
       if (runs[r].begin == runs[r].end) join_together<Sums>(plan, runs[r].end);
     }
@@ -319,8 +354,9 @@ __global__ void __launch_bounds__(kJoinThreads, 2)
   for (uint32_t r = threadIdx.x >> plan.crew_bits; r < count; r += kJoinThreads >> plan.crew_bits) {
     const Run run = runs[r];
     const auto sum_of = [&](uint32_t piece) {
-      if (run.begin == run.end) return load_part(plan.head<Sums>(run.end), piece);
-      return Parts<Sums>{plan, run.begin, run.end}.sum(piece);
+      return scaled(run.begin == run.end ? load_part(plan.head<Sums>(run.end), piece)
+                                         : Parts<Sums>{plan, run.begin, run.end}.sum(piece),
+                    scale);
     };
     const auto job = plan.job<typename Sink::Job>(run.end);
     if (plan.pieces > crew.size) {
