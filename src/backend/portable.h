@@ -183,8 +183,9 @@ __device__ inline void load_both_halves(const uint4* own, uint4 (&words)[4]) {
 }
 #endif
 
-/// A GPU's lanes read a line faster in pairs, but then write to it more slowly.
-enum class Intent { kRead, kWrite };
+/// A GPU's lanes read a line from memory faster in pairs, but not one that is likely in a cache.
+/// They then also write to it more slowly.
+enum class Intent { kRead, kReadAgain, kWrite };
 
 /// Peeks at a whole cache line, which a GPU fetches with four loads, all in flight at once.
 template <Intent kIntent, class Line>

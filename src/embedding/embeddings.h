@@ -302,7 +302,7 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   void run_duties(const Visit& visit, const CallFeatures& call, const StepScratch& scratch,
                   const Duties& duties) const {
     // A block sorts a small slice fastest alone. LRU seldom has to go through the whole pool.
-    constexpr size_t kSmallSlice = 8192;
+    constexpr size_t kSmallSlice = 4096;
     constexpr size_t kIdsAThread = 4;
     const size_t slices = call.lineup().slice_count();
     const size_t ids = call.size() > slices * kSmallSlice ? call.size() : 0;

@@ -98,7 +98,7 @@ struct PoolRows : Forward {
     if (is_second) {
       address = addresses[position];
     } else if (learners != nullptr) {
-      row = list.index.find(id);
+      row = list.index.template find<Intent::kReadAgain>(id);
       if (row != kNoRow) address = list.rows.address(row);
     }
     if (record.ids != nullptr && !is_second) {

@@ -11,7 +11,7 @@ struct UpdateRow {
   using Floats = typename Format::Floats;
   using Element = typename Format::Element;
   static constexpr int kWidth = Format::kWidth;
-  static constexpr int kInFlight = kSlots ? 2 : 4;
+  static constexpr int kInFlight = 2;
   static constexpr bool kChangesTables = true;
 
   /// The low bits of its `noise` say what the table's rule needs, which saves looking that up.

@@ -77,9 +77,10 @@ struct Index {
   EMBERKV_SHARED void prefetch(Key key) const { prefetch_line(&buckets[path_of(key).bucket()]); }
 
   /// Returns kNoRow if the key is absent.
+  template <Intent kIntent = Intent::kRead>
   EMBERKV_SHARED RowNumber find(Key key) const {
     for (Path path = path_of(key); !path.ended(); path.advance()) {
-      const Bucket bucket = peek_line<Intent::kRead>(&buckets[path.bucket()]);
+      const Bucket bucket = peek_line<kIntent>(&in_global(buckets)[path.bucket()]);
       uint32_t tag = 0;
       EMBERKV_UNROLL(5)
       for (int slot = 0; slot < kSlots; ++slot) {

@@ -137,6 +137,7 @@ class FeatureReader:
 
 
 def _flat(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    if tensor.dtype == dtype and tensor.ndim == 1 and tensor.is_contiguous():
-        return tensor  # Asking costs an eager step less than three calls that do nothing.
-    return tensor.to(dtype).contiguous().flatten()
+    # Asking costs an eager step less than calls that do nothing.
+    if tensor.dtype != dtype or not tensor.is_contiguous():
+        tensor = tensor.to(dtype).contiguous()
+    return tensor if tensor.ndim == 1 else tensor.flatten()

@@ -50,7 +50,7 @@ def test_a_captured_step_meets_new_ids(gpu, mode, micro_batches):
         def step():
             optimizer.zero_grad()
             for part in buffer.tensor_split(micro_batches):
-                model(part).backward()
+                (model(part) / micro_batches).backward()
             optimizer.step()
 
         replay = replayable(model, step)

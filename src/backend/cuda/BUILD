@@ -53,6 +53,7 @@ cuda_library(
     ],
     hdrs = [
         "backend.cuh",
+        "block_sums.cuh",
         "queue.cuh",
         "side_stream.h",
         "sum_bags.cuh",

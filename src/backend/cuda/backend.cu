@@ -8,7 +8,7 @@ CudaBackend::CudaBackend(const Options& options) : gpu_(options.gpu), own_stream
   int multiprocessors = 0;
   check_cuda(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, gpu_),
              "counting multiprocessors");
-  team_.max_blocks = multiprocessors_ = lesser<size_t>(multiprocessors, kTeamThreads);
+  team_.max_blocks = multiprocessors_ = lesser<size_t>(multiprocessors, kTeamThreads / 2);
 }
 
 void CudaBackend::leave_room_aside() {

@@ -66,14 +66,17 @@ class CudaQueue : public CudaPasses {
 
   template <class Program>
   void run_teams(size_t jobs, size_t work, Program program) const {
-    const auto blocks = static_cast<unsigned>(
-        std::min(std::max(jobs, divide_up(work, kTeamThreads)), team_.max_blocks));
+    // Every warp goes through the whole program, so little work is done sooner by small blocks.
+    const bool little = work <= team_.max_blocks * kTeamThreads / 2;
+    const uint32_t threads = little ? kTeamThreads / 2 : kTeamThreads;
+    const auto blocks =
+        static_cast<unsigned>(std::min(std::max(jobs, divide_up(work, threads)), team_.max_blocks));
     auto job_count = static_cast<uint32_t>(jobs);
     BlockReport* reports = team_.reports;
     void* arguments[] = {&job_count, static_cast<void*>(&reports), &program};
-    check_cuda(cudaLaunchCooperativeKernel(team_kernel<Program>, blocks, kTeamThreads, arguments, 0,
-                                           stream_),
-               "launching a cooperative kernel");
+    check_cuda(
+        cudaLaunchCooperativeKernel(team_kernel<Program>, blocks, threads, arguments, 0, stream_),
+        "launching a cooperative kernel");
   }
 
   template <class Slight, class Heavy>

@@ -100,6 +100,8 @@ struct ChunkWalk {
     const bool has_piece = crew.rank < plan.pieces;
     const uint32_t piece = lesser(crew.rank, plan.pieces - 1);
     auto sums = filled_with<Sums>(nothing<float>());
+    bool ended = false;
+#pragma unroll 1
     for (uint32_t k = 0; k < plan.chunk; k += kInFlight) {
       typename Terms::Raw raw[kInFlight];
       typename Sink::Held held[kInFlight];
@@ -111,25 +113,24 @@ struct ChunkWalk {
 #pragma unroll
       for (int u = 0; u < kInFlight; ++u) {
         const Term term = own_terms[k + u];
+        if (ended) sums = filled_with<Sums>(nothing<float>());
         add_to(sums, terms.widen(term, raw[u]), term.factor);
-        if (!__any_sync(kAllLanes, term.ends_run())) continue;
+        ended = term.ends_run();
+        if (!__any_sync(kAllLanes, ended)) continue;
         const Job job = jobs[k + u];
-        const bool finishes = job.to != nullptr && has_piece;
+        const bool finishes = job.to != nullptr && has_piece && !carried;
         const Sums whole = scaled(sums, scale);
         const float total = sum_in_step(finishes ? sink.measure(job, piece, held[u], whole) : 0);
-        if (!term.ends_run()) continue;
-        if (carried) {
+        if (finishes) sink.store(job, piece, held[u], whole, total);
+        if (ended && carried) {
           if (has_piece && !plan.has_parts) store_part(plan.head<Sums>(number), piece, sums);
           note_arrival(Arrival::kEnds, job);
-        } else if (finishes) {
-          sink.store(job, piece, held[u], whole, total);
+          carried = false;
         }
-        carried = false;
-        sums = filled_with<Sums>(nothing<float>());
       }
     }
     if (carried) note_arrival(Arrival::kPassesThrough);
-    if (!own_terms[plan.chunk - 1].ends_run() && has_piece && !plan.has_parts) {
+    if (!ended && has_piece && !plan.has_parts) {
       store_part(open_part(carried), piece, sums);
     }
   }
@@ -206,8 +207,9 @@ struct ChunkWalk {
 };
 
 /// Its shared memory has a Term and a Job for each of the block's entries, and one more Term.
+/// The bounds leave it just the registers that it needs: a few spills cost half its speed.
 template <bool kWide, class Terms, class Sink>
-__global__ void __launch_bounds__(kBlockThreads, 8)
+__global__ void __launch_bounds__(kBlockThreads, sizeof(typename Sink::Held) > 32 ? 7 : 10)
     walk_kernel(const __grid_constant__ RunPlan plan, const __grid_constant__ Terms terms,
                 const __grid_constant__ Sink sink) {
   using Job = typename Sink::Job;

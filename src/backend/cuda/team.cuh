@@ -1,20 +1,16 @@
 // The GPU's team: blocks of one cooperative kernel, with a barrier between passes. See backend.h.
 #pragma once
 
-#include <cub/block/block_scan.cuh>
-
+#include "src/backend/cuda/block_sums.cuh"
 #include "src/backend/cuda/team_sort.cuh"
 
 namespace emberkv::detail {
 
 class CudaTeam {
-  using BlockScan = cub::BlockScan<uint64_t, kTeamThreads, cub::BLOCK_SCAN_WARP_SCANS>;
-
  public:
   static constexpr uint32_t kRowThreads = 8;
 
   struct Shared {
-    BlockScan::TempStorage scan;
     uint64_t before_block;
     uint32_t bins[kBins];
   };
@@ -24,8 +20,8 @@ class CudaTeam {
   template <class Body>
   __device__ void for_each(size_t n, const Body& body) {
     begin_pass();
-    const size_t stride = size_t{blocks_.count} * kTeamThreads;
-    for (size_t i = size_t{blocks_.own} * kTeamThreads + threadIdx.x; i < n; i += stride) body(i);
+    const size_t stride = size_t{blocks_.count} * blockDim.x;
+    for (size_t i = size_t{blocks_.own} * blockDim.x + threadIdx.x; i < n; i += stride) body(i);
   }
 
   template <class Value>
@@ -46,12 +42,12 @@ class CudaTeam {
     begin_pass();
     uint64_t own = 0;
 #pragma unroll 4
-    for (size_t i = begin + threadIdx.x; i < end; i += kTeamThreads) own += value(i);
+    for (size_t i = begin + threadIdx.x; i < end; i += blockDim.x) own += value(i);
     const uint64_t total = sum_over_team(own);
     if (blocks_.reports[blocks_.own].total == 0) return total;
 
     uint64_t before_tile = shared_->before_block;
-    for (size_t tile = begin; tile < end; tile += kTeamThreads * kThreadItems) {
+    for (size_t tile = begin; tile < end; tile += blockDim.x * kThreadItems) {
       const size_t first = tile + threadIdx.x * kThreadItems;
       uint64_t values[kThreadItems];
       uint64_t thread_total = 0;
@@ -60,7 +56,7 @@ class CudaTeam {
         values[k] = first + k < end ? value(first + k) : 0;
         thread_total += values[k];
       }
-      const BlockSums sums = sum_over_block(thread_total);
+      const auto sums = sum_over_block(thread_total);
       uint64_t before = before_tile + sums.before;
 #pragma unroll
       for (size_t k = 0; k < kThreadItems; ++k) {
@@ -88,8 +84,7 @@ class CudaTeam {
 
     const uint32_t b = threadIdx.x % kBins;
     uint32_t others = 0;
-    for (uint32_t block = threadIdx.x / kBins; block < blocks_.count;
-         block += kTeamThreads / kBins) {
+    for (uint32_t block = threadIdx.x / kBins; block < blocks_.count; block += blockDim.x / kBins) {
       if (block != blocks_.own) others += blocks_.reports[block].bins[b];
     }
     atomicAdd(&bins[b], others);
@@ -121,21 +116,9 @@ class CudaTeam {
   }
 
  private:
-  struct BlockSums {
-    uint64_t before;
-    uint64_t total;
-  };
-
   __device__ void begin_pass() {
     if (begun_) blocks_.barrier();
     begun_ = true;
-  }
-
-  __device__ BlockSums sum_over_block(uint64_t own) {
-    BlockSums sums{};
-    BlockScan(shared_->scan).ExclusiveSum(own, sums.before, sums.total);
-    __syncthreads();
-    return sums;
   }
 
   /// Also leaves the total of the earlier blocks in `before_block`.
@@ -143,8 +126,8 @@ class CudaTeam {
     const uint64_t block_total = sum_over_block(own).total;
     if (threadIdx.x == 0) blocks_.reports[blocks_.own].total = block_total;
     blocks_.barrier();
-    const BlockSums sums =
-        sum_over_block(threadIdx.x < blocks_.count ? blocks_.reports[threadIdx.x].total : 0);
+    const auto sums = sum_over_block<uint64_t>(
+        threadIdx.x < blocks_.count ? blocks_.reports[threadIdx.x].total : 0);
     if (threadIdx.x == blocks_.own) shared_->before_block = sums.before;
     __syncthreads();
     return sums.total;
@@ -170,7 +153,7 @@ __global__ void __launch_bounds__(kTeamThreads, 1)
   };
 
   Run own_jobs{0, jobs == 1 ? 1U : 0U};
-  for (uint32_t first = 0; jobs > 1 && first < jobs; first += kTeamThreads) {
+  for (uint32_t first = 0; jobs > 1 && first < jobs; first += blockDim.x) {
     const bool exists = first + threadIdx.x < jobs;
     const Run blocks = exists ? blocks_of(first + threadIdx.x) : Run{};
     own_jobs.begin += __syncthreads_count(exists && blocks.end <= blockIdx.x);

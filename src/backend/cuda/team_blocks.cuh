@@ -7,8 +7,8 @@
 
 namespace emberkv::detail {
 
-inline constexpr uint32_t kTeamThreads = 1024;
-inline constexpr uint32_t kDigitBits = 9;  // The most that a round of a team's sort takes.
+inline constexpr uint32_t kTeamThreads = 1024;  // In a block. It may also have half as many.
+inline constexpr uint32_t kDigitBits = 9;       // The most that a round of a team's sort takes.
 inline constexpr uint32_t kDigits = 1U << kDigitBits;
 
 /// Where a block leaves its part of a result for the others.

@@ -5,18 +5,16 @@
 // that the pairs of one digit leave together.
 #pragma once
 
-#include <cub/block/block_scan.cuh>
-
+#include "src/backend/cuda/block_sums.cuh"
 #include "src/backend/cuda/passes.cuh"
 #include "src/backend/cuda/team_blocks.cuh"
 
 namespace emberkv::detail {
 
 class SortRound {
-  static constexpr uint32_t kWarps = kTeamThreads / kWarpSize;
+  static constexpr uint32_t kMostWarps = kTeamThreads / kWarpSize;
   static constexpr uint32_t kEach = 8;  // Pairs of a tile for each thread.
-  static constexpr uint32_t kTile = kEach * kTeamThreads;
-  using BlockScan = cub::BlockScan<uint32_t, kTeamThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+  static_assert(kDigits <= kTeamThreads / 2);
 
  public:
   /// What all of a block's threads know of the round. It is in shared memory to spare registers.
@@ -35,27 +33,29 @@ class SortRound {
     const uint32_t stretch = (n + task.team.count - 1) / task.team.count;
     const uint32_t begin = lesser(n, task.team.own * stretch);
     const uint32_t end = lesser(n, begin + stretch);
-    const bool one_tile = stretch <= kTile;  // Sorting it then counts its digits too.
+    const uint32_t tile_size = kEach * blockDim.x;
+    const bool one_tile = stretch <= tile_size;  // Sorting it then counts its digits too.
     __syncthreads();
     if (!one_tile) place_digits(begin, end);
     uint32_t first = begin;
     do {
-      sort_tile({first, lesser(kTile, end - first)}, one_tile);
-      first += kTile;
+      const uint32_t size = lesser(tile_size, end - first);
+      sort_tile({first, size, (size + blockDim.x - 1) / blockDim.x}, one_tile);
+      first += tile_size;
     } while (first < end);
   }
 
  private:
   struct Shared {
     union {
-      std::uint16_t of_warp[kWarps][kDigits];  // How many of each digit; then, in earlier warps.
-      uint4 zeros[kWarps][kDigits / 8];
-      uint32_t tile[kTile];
+      std::uint16_t of_warp[kMostWarps]
+                           [kDigits];  // How many of each digit; then, in earlier warps.
+      uint4 zeros[kMostWarps][kDigits / 8];
+      uint32_t tile[kEach * kTeamThreads];
     };
     uint32_t next[kDigits];    // Where the block's next pair with each digit goes.
     uint32_t starts[kDigits];  // Of each digit in the sorted tile.
     uint32_t shifts[kDigits];  // From a place in the sorted tile to its place among all.
-    BlockScan::TempStorage scan;
     Task task;
   };
 
@@ -66,10 +66,9 @@ class SortRound {
 
   /// Each warp has a stretch of it, which its lanes take in rounds.
   struct Tile {
-    __device__ uint32_t rounds() const { return (size + kTeamThreads - 1) / kTeamThreads; }
-
     uint32_t first;
     uint32_t size;
+    uint32_t rounds;
   };
 
   struct Digit {
@@ -90,16 +89,19 @@ class SortRound {
     const Task& task = shared().task;
     uint32_t keys[kEach];  // A tile is filled up with keys that go last.
     load(tile, keys, [&](uint32_t i) { return in_global(task.keys)[i]; });
+    uint32_t positions[kEach];
+    load(tile, positions, [&](uint32_t i) {
+      return task.positions != nullptr ? in_global(task.positions)[i] : task.first_position + i;
+    });
     uint32_t places[kEach];
     shared().zeros[warp()][lane()] = shared().zeros[warp()][kWarpSize + lane()] = uint4{};
     const Digit digit_of{task.shift, task.mask};
 #pragma unroll
     for (uint32_t r = 0; r < kEach; ++r) {
-      if (r < tile.rounds()) places[r] = rank_in_warp(digit_of(keys[r]));
+      if (r < tile.rounds) places[r] = rank_in_warp(digit_of(keys[r]));
     }
 
-    const uint32_t filling =
-        threadIdx.x == task.mask ? tile.rounds() * kTeamThreads - tile.size : 0;
+    const uint32_t filling = threadIdx.x == task.mask ? tile.rounds * blockDim.x - tile.size : 0;
     const uint32_t count = add_up_warps() - filling;
     const uint32_t start = exclusive_sum(count);
     const uint32_t place = !is_only               ? shared().next[threadIdx.x % kDigits]
@@ -114,14 +116,10 @@ class SortRound {
 #pragma unroll
     for (uint32_t r = 0; r < kEach; ++r) {
       const uint32_t digit = digit_of(keys[r]);
-      if (r < tile.rounds()) places[r] += shared().starts[digit] + shared().of_warp[warp()][digit];
+      if (r < tile.rounds) places[r] += shared().starts[digit] + shared().of_warp[warp()][digit];
     }
 
     exchange(tile, keys, places);
-    uint32_t positions[kEach];
-    load(tile, positions, [&](uint32_t i) {
-      return task.positions != nullptr ? in_global(task.positions)[i] : task.first_position + i;
-    });
     const Pairs<uint32_t> to{in_global(task.to.keys), in_global(task.to.positions)};
     uint32_t targets[kEach];
     for_each_sorted(tile, [&](uint32_t r, uint32_t sorted, uint32_t key) {
@@ -140,11 +138,11 @@ class SortRound {
 
   template <class WordOf>
   __device__ static void load(Tile tile, uint32_t (&words)[kEach], const WordOf& word_of) {
-    const uint32_t own = warp() * tile.rounds() * kWarpSize + lane();
+    const uint32_t own = warp() * tile.rounds * kWarpSize + lane();
 #pragma unroll
     for (uint32_t r = 0; r < kEach; ++r) {
       const uint32_t i = own + r * kWarpSize;
-      words[r] = r < tile.rounds() && i < tile.size ? word_of(tile.first + i) : ~uint32_t{0};
+      words[r] = r < tile.rounds && i < tile.size ? word_of(tile.first + i) : ~uint32_t{0};
     }
   }
 
@@ -156,7 +154,7 @@ class SortRound {
     if (threadIdx.x < kDigits) shared().starts[threadIdx.x] = 0;
     __syncthreads();
 #pragma unroll 8
-    for (uint32_t i = begin + threadIdx.x; i < end; i += kTeamThreads) {
+    for (uint32_t i = begin + threadIdx.x; i < end; i += blockDim.x) {
       atomicAdd(&shared().starts[digit_of(keys[i])], 1);
     }
     __syncthreads();
@@ -175,14 +173,14 @@ class SortRound {
     }
     team.barrier();
 
-    // Each thread adds up four digits of every eighth block, so that all its loads are in flight.
+    // Each thread adds up four digits of every few blocks, so that all its loads are in flight.
     constexpr uint32_t kFours = kDigits / 4;
     const uint32_t four = threadIdx.x % kFours;
     Vector<uint32_t, 4> earlier{};
     Vector<uint32_t, 4> all{};
     const uint32_t blocks = 4 * four <= shared().task.mask ? team.count : 0;
 #pragma unroll 6
-    for (uint32_t block = threadIdx.x / kFours; block < blocks; block += kTeamThreads / kFours) {
+    for (uint32_t block = threadIdx.x / kFours; block < blocks; block += blockDim.x / kFours) {
       const auto* bins = reinterpret_cast<const std::byte*>(in_global(team.reports)[block].bins);
       const auto theirs = load_piece<Vector<uint32_t, 4>>(bins, four);
       for (int c = 0; c < 4; ++c) {
@@ -231,28 +229,26 @@ class SortRound {
     __syncthreads();
     uint32_t total = 0;
     if (threadIdx.x > shared().task.mask) return 0;
-#pragma unroll 16
-    for (uint32_t w = 0; w < kWarps; ++w) {
-      const uint32_t own = shared().of_warp[w][threadIdx.x];
-      shared().of_warp[w][threadIdx.x] = static_cast<std::uint16_t>(total);
-      total += own;
+    for (uint32_t first = 0; first < blockDim.x / kWarpSize; first += kMostWarps / 2) {
+#pragma unroll
+      for (uint32_t w = 0; w < kMostWarps / 2; ++w) {
+        std::uint16_t& of_warp = shared().of_warp[first + w][threadIdx.x];
+        const uint32_t own = of_warp;
+        of_warp = static_cast<std::uint16_t>(total);
+        total += own;
+      }
     }
     return total;
   }
 
-  __device__ static uint32_t exclusive_sum(uint32_t own) {
-    uint32_t before = 0;
-    BlockScan(shared().scan).ExclusiveSum(own, before);
-    __syncthreads();
-    return before;
-  }
+  __device__ static uint32_t exclusive_sum(uint32_t own) { return sum_over_block(own).before; }
 
   __device__ static void exchange(Tile tile, const uint32_t (&words)[kEach],
                                   const uint32_t (&places)[kEach]) {
     __syncthreads();
 #pragma unroll
     for (uint32_t r = 0; r < kEach; ++r) {
-      if (r < tile.rounds()) shared().tile[places[r]] = words[r];
+      if (r < tile.rounds) shared().tile[places[r]] = words[r];
     }
     __syncthreads();
   }
@@ -261,7 +257,7 @@ class SortRound {
   __device__ static void for_each_sorted(Tile tile, const Take& take) {
 #pragma unroll
     for (uint32_t r = 0; r < kEach; ++r) {
-      const uint32_t place = r * kTeamThreads + threadIdx.x;
+      const uint32_t place = r * blockDim.x + threadIdx.x;
       if (place < tile.size) take(r, place, shared().tile[place]);
     }
   }
