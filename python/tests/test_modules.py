@@ -263,7 +263,7 @@ def test_a_bad_argument_is_named_and_changes_nothing(
         {"mode": "max"},
         {"padding_idx": 0.5},
         {"padding_idx": 2**63},
-        {"output_dtype": torch.float64},
+        {"output_dtype": torch.int32},
         {"max_norm": 1.0},
         {"scale_grad_by_freq": True},
         {"dtype": torch.float64},

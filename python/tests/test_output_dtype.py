@@ -94,7 +94,8 @@ def test_each_cast_replaces_the_last_and_a_move_keeps_it(device):
     module, ids = make_embedding("cpu"), random_ids(device, 3)
     assert module.half().to(device)(ids).dtype == torch.float16
     assert module.bfloat16()(ids).dtype == torch.bfloat16
-    assert module.double()(ids).dtype == torch.float32  # The widest that there is.
+    assert module.double()(ids).dtype == torch.float64
+    assert module.float()(ids).dtype == torch.float32
 
 
 def test_a_cast_between_backward_and_step_keeps_the_gradient(device):

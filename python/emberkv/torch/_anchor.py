@@ -13,14 +13,24 @@ from torch import Tensor, nn
 
 from emberkv._device import capturing
 
-# Not 0, or a penalty would give it no gradient. It changes at the first step, so that averaging a
-# trained module into any other changes that one's.
-_FRESH, _TRAINED = 2.0**-20, 2.0**-19
+#: That of a matrix, for code that picks parameters for decay or initialization by their dimensions.
+SHAPE = (1, 1)
+
+# Its first value is not 0, or a penalty would give it no gradient. It rises as the module trains,
+# so that an average of its values, or an earlier one, is not the one that it should have.
+_FIRST_VALUE = 2.0**-20
+_STEPS_A_RISE = 16  # Each takes a launch. At first, every step does.
+_RISES = 2**14  # Then it starts again, and so stays too small to show in a norm of all weights.
 
 _WRITTEN = (
     "something has written to the parameter of an EmberKV module, as weight averaging, nn.init or "
     "a hand-written update does, but the rows are not in it. Choose first values with initializer= "
     "or from_pretrained(), train with a torch.optim optimizer, and copy rows with load_state_dict()"
+)
+_STATE_WRITTEN = (
+    "something has changed the tensors of an EmberKV module's state_dict() in place, as a moving "
+    "average does, but they are copies and the rows have not changed. Pass them to "
+    "load_state_dict()"
 )
 _USED = (
     "the loss uses the parameter of an EmberKV module, as a penalty over parameters() does, but "
@@ -68,26 +78,37 @@ class _Watch:
 class Anchor:
     def __init__(self, device: str, parameter: nn.Parameter | None = None) -> None:
         self.parameter = nn.Parameter() if parameter is None else parameter
-        self._value = _FRESH
+        self._value = _FIRST_VALUE
+        self._steps = 0
         self.move(device)
 
     def move(self, device: str) -> None:
         """Keeps the Parameter, which optimizers hold."""
         with torch.inference_mode(False):
             self.parameter.grad = None
-            self.parameter.data = torch.empty(1, dtype=torch.float32, device=device)
-            self._zero = torch.zeros(1, dtype=torch.float32, device=device)
+            self.parameter.data = torch.empty(SHAPE, dtype=torch.float32, device=device)
+            self._zero = torch.zeros(SHAPE, dtype=torch.float32, device=device)
         self.reset()
 
     def reset(self) -> None:
         self.parameter.data.fill_(self._value)
         self._version = self.parameter._version
         self._writes, self._uses = _Watch(_WRITTEN), _Watch(_USED)
+        with torch.inference_mode(False):
+            self._in_state = self._zero.new_zeros(1)
+
+    def for_state_dict(self) -> Tensor:
+        """A write to it shows that the program takes the state's tensors for the module's own."""
+        return self._in_state.detach()
 
     def note_step(self) -> None:
-        if self._value != _TRAINED and not capturing(str(self.parameter.device)):
-            self.parameter.data.add_(_TRAINED - _FRESH)
-            self._value = _TRAINED
+        if capturing(str(self.parameter.device)):
+            return
+        if self._steps < _STEPS_A_RISE or self._steps % _STEPS_A_RISE == 0:
+            value = _FIRST_VALUE * (2 + self._steps % (_RISES * _STEPS_A_RISE) / _RISES)
+            self.parameter.data.add_(value - self._value)  # Exact. It keeps a write in sight.
+            self._value = value
+        self._steps += 1
 
     def gradient(self) -> Tensor:
         """What a lookup's backward gives it: a zero, which takes no launch."""
@@ -97,12 +118,14 @@ class Anchor:
                 hooks[key] = _only_looking(hook)  # type: ignore[index]
         return self._zero.detach()
 
-    def check_unwritten(self, gradient_was_taken: bool) -> None:
+    def check_unwritten(self, gradient_was_taken: bool, wait: bool = False) -> None:
         """An update by the zero that autograd.grad() gives leaves the value as it was."""
+        if self._in_state._version > 0:
+            raise RuntimeError(_STATE_WRITTEN)
         version = self.parameter._version  # Writes through .data do not show in it.
         if gradient_was_taken and version != self._version:
             raise RuntimeError(_WRITTEN)
-        self._writes.expect(self.parameter, self._value, wait=version != self._version)
+        self._writes.expect(self.parameter, self._value, wait or version != self._version)
         self._version = version
 
     def check_unused(self, gradient: Tensor) -> None:

@@ -12,10 +12,11 @@ from emberkv._checks import check_choice
 from emberkv._device import resolve_device
 from emberkv._optimizers import SGD
 from emberkv.torch import _state
+from emberkv.torch._anchor import SHAPE
 from emberkv.torch._autograd import LocalLookup, learns_weights, run
 from emberkv.torch._call import KEEP, KEEP_UNUSED, LOOK_UP, READ, UPDATE, Call
 from emberkv.torch._checkpoint import CheckpointedModule
-from emberkv.torch._config import ModuleConfig, TableConfig
+from emberkv.torch._config import OUTPUT_DTYPES, ModuleConfig, TableConfig
 from emberkv.torch._engine import Engine
 from emberkv.torch._operators import run_compiled
 from emberkv.torch._optimizer import EmbeddingOptimizer
@@ -115,10 +116,15 @@ class TablesModule(CheckpointedModule, nn.Module):
         engine = self._engine
         purpose = purpose_with_weights(call, purpose)
         if torch.compiler.is_compiling():
-            return run_compiled(engine, call, purpose, engine.anchor.parameter)
+            return self._widened(run_compiled(engine, call, purpose, engine.anchor.parameter))
         if torch.jit.is_tracing():
             raise RuntimeError("torch.jit.trace cannot record EmberKV's tables; use torch.compile")
-        return run(LocalLookup(engine, call, purpose), call, purpose, engine.anchor.parameter)
+        lookup = LocalLookup(engine, call, purpose)
+        return self._widened(run(lookup, call, purpose, engine.anchor.parameter))
+
+    def _widened(self, outputs: list[Tensor]) -> list[Tensor]:
+        wide = self._engine.shared.output_dtype == torch.float64
+        return [each.double() for each in outputs] if wide else outputs
 
     def __getattr__(self, name: str) -> Any:
         if name == "weight":
@@ -136,7 +142,7 @@ class TablesModule(CheckpointedModule, nn.Module):
         like = fn(torch.empty(0, dtype=engine.shared.output_dtype, device=engine.device))
         if (device := resolve_device(like.device)) != engine.device:
             engine.move(device)
-        dtype = like.dtype if like.dtype in (torch.float16, torch.bfloat16) else torch.float32
+        dtype = like.dtype if like.dtype in OUTPUT_DTYPES else torch.float32
         engine.shared = replace(engine.shared, output_dtype=dtype)
         anchor, self._parameters["anchor"] = self._parameters["anchor"], None
         try:
@@ -150,7 +156,7 @@ class TablesModule(CheckpointedModule, nn.Module):
         self._engine.check_before_saving()
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if not keep_vars:
-            destination[prefix + "anchor"] = torch.zeros_like(destination[prefix + "anchor"])
+            destination[prefix + "anchor"] = self._engine.anchor.for_state_dict()
         for name, tensor in _state.save(self._engine).items():
             destination[prefix + name] = tensor
 
@@ -183,6 +189,8 @@ class TablesModule(CheckpointedModule, nn.Module):
             error_msgs.append(f"the tables cannot be loaded without {', '.join(missing)}")
 
         # The anchor has no value to load, and must stay the engine's even under assign=True.
+        if prefix + "anchor" in state_dict:
+            state_dict[prefix + "anchor"] = torch.zeros(SHAPE)
         metadata = local_metadata | {"assign_to_params_buffers": False}
         super()._load_from_state_dict(
             state_dict, prefix, metadata, strict, missing_keys, unexpected_keys, error_msgs

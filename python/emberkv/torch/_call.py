@@ -69,6 +69,8 @@ class Call(NamedTuple):
         return sum([feature.ids.shape[0] for feature in self.features])
 
     def empty_outputs(self, dtype: torch.dtype) -> list[Tensor]:
+        """The tables write no float64."""
+        dtype = torch.float32 if dtype == torch.float64 else dtype
         return [feature.empty_output(dtype) for feature in self.features]
 
     def empty_tape(self, purpose: int) -> Tensor | None:

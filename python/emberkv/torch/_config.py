@@ -13,7 +13,8 @@ from emberkv._optimizers import Optimizer
 from emberkv._options import AllocatorName, Policy, native_options
 
 LFU_HALF_LIFE = _core.Options().lfu_half_life
-_FLOATS = ("float32", "float16", "bfloat16")
+_ROW_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+OUTPUT_DTYPES = (*_ROW_DTYPES, torch.float64)
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class TableConfig:
         optimizer: A rule and rate of the table's own, such as emberkv.RowwiseAdagrad(lr=0.1). By
             default it follows the optimizer that holds the module's parameter.
         initializer: Such as emberkv.Normal(std=0.01).
-        padding_idx: An id that reads zeros, is left out of bags, and is never inserted or trained.
+        padding_idx: An id that is left out of bags, and is never inserted or trained.
         policy: Which ids a full table evicts. Under "custom", training brings a score for each id.
         max_capacity: If given, the table grows to this before it evicts anything.
         dtype: Of the stored rows: float32, or float16 or bfloat16 with stochastic rounding.
@@ -70,7 +71,7 @@ class TableConfig:
         )
 
     def _element_type(self) -> _core.ElementType:
-        check_float("dtype", self.dtype)
+        _check_dtype("dtype", self.dtype, _ROW_DTYPES)
         return _core.ElementType[name_of(self.dtype)]
 
     def _native(self, options: _core.Options, optimizer: Optimizer) -> _core.EmbeddingTable:
@@ -106,7 +107,7 @@ class ModuleConfig:
     def among(arguments: Mapping[str, Any]) -> "ModuleConfig":
         """Picks its fields from a constructor's arguments, and fills in the defaults."""
         own = pick(ModuleConfig, arguments)
-        check_float("output_dtype", own["output_dtype"])
+        _check_dtype("output_dtype", own["output_dtype"], OUTPUT_DTYPES)
         if own["device"] is None:
             own["device"] = torch.get_default_device()
         if own["seed"] is None:
@@ -118,7 +119,7 @@ def pick(config: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {each.name: arguments[each.name] for each in fields(config) if each.name in arguments}
 
 
-def check_float(name: str, dtype: torch.dtype) -> None:
+def _check_dtype(name: str, dtype: torch.dtype, choices: tuple[torch.dtype, ...]) -> None:
     if not isinstance(dtype, torch.dtype):
         raise TypeError(f"{name} must be a torch.dtype, not {dtype!r}")
-    check_choice(name, name_of(dtype), _FLOATS)
+    check_choice(name, name_of(dtype), [*map(name_of, choices)])

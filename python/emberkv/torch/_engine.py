@@ -163,6 +163,8 @@ class Engine:
     def check_before_saving(self) -> None:
         self.core.check(self.stream())
         self.neglect.check()
+        if self.shared.accumulate:
+            self.anchor.check_unwritten(False, wait=True)
 
     def has_tiers(self) -> bool:
         return any(config.hbm_budget is not None for config in self.configs.values())

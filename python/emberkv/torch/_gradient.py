@@ -21,6 +21,7 @@ from torch.utils._foreach_utils import _foreach_supported_types
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from emberkv import _core
+from emberkv.torch._anchor import SHAPE
 from emberkv.torch._call import lend
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class RowGradient(Tensor):
 
     def __new__(cls, scale: Scale, device: torch.device) -> RowGradient:
         gradient: RowGradient = Tensor._make_wrapper_subclass(
-            cls, (1,), dtype=torch.float32, device=device
+            cls, SHAPE, dtype=torch.float32, device=device
         )
         gradient.scale = scale
         return gradient
@@ -161,17 +162,22 @@ _foreach_supported_types.append(RowGradient)  # type: ignore[arg-type]
 def _refusal(what: Any) -> RuntimeError:
     return RuntimeError(
         f"{what} cannot be done to the gradient of an EmberKV module's rows. It can be read, "
-        "scaled, clipped and zeroed, and a torch.optim optimizer applies it. For anything else, "
-        "leave the module's parameter out and work on the gradient of its output"
+        "scaled, zeroed and clamped in place, and a torch.optim optimizer applies it. For anything "
+        "else, leave the module's parameter out and work on the gradient of its output"
     )
 
 
+_REPLACEMENTS = {aten.clamp, aten.clamp_min, aten.clamp_max, aten.sign, aten.nan_to_num}
+
+
 def _read(op: Any, args: Any, kwargs: Any) -> Any:
-    if op._schema.is_mutable or op.is_view:  # What is written to a view would be lost.
+    # What is written to a view would be lost, and so would what is meant to replace `.grad`.
+    if op._schema.is_mutable or op.is_view or op.overloadpacket in _REPLACEMENTS:
         raise _refusal(op.overloadpacket)
     # Its elements have no fixed places, so they cannot be paired with another tensor's.
     plain = [each for each in tree_leaves(args) if type(each) is not RowGradient]
-    if torch.Tag.pointwise in op.tags and any(getattr(each, "ndim", 0) > 0 for each in plain):
+    pairs = torch.Tag.pointwise in op.tags or op.overloadpacket == aten.rsub
+    if pairs and any(getattr(each, "ndim", 0) > 0 for each in plain):
         raise _refusal(f"{op.overloadpacket} with another tensor")
     args, kwargs = tree_map_only(RowGradient, RowGradient.read_values, (args, kwargs))
     return op(*args, **kwargs)
@@ -185,7 +191,7 @@ def _alias(op: Any, gradient: RowGradient) -> Any:
 
 
 def _view(op: Any, gradient: RowGradient, size: Any, *unused: Any) -> Any:
-    return _alias(op, gradient) if size in ([-1], [1]) else NotImplemented
+    return _alias(op, gradient) if size in ([-1], [1], [*SHAPE]) else NotImplemented
 
 
 def _slice(op: Any, gradient: RowGradient, *bounds: Any) -> Any:

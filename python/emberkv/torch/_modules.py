@@ -62,17 +62,34 @@ class _OneTable(TablesModule):
             room = min(max(16 * len(keys), 2**24), max(len(keys), 2**31))
             defaults |= {"capacity": max(len(keys), 1), "max_capacity": room}
         module = cls(**defaults | options)
-        table = module.table
+        module._set_rows(keys, rows)
+        return module.requires_grad_(not freeze)
+
+    def _set_rows(self, keys: Tensor, rows: Tensor) -> None:
+        table = self.table
         if len(keys) > table.max_capacity:
             raise ValueError(
                 f"there are {len(keys)} keys, but the capacity is {table.max_capacity}"
             )
         table.reserve(len(keys))
+        table.clear()
         for some_keys, some_rows in zip(keys.split(1 << 16), rows.split(1 << 16), strict=True):
             on_device = some_keys.to(table.device)
             scores = torch.zeros_like(on_device) if table.policy == "custom" else None
             table.insert_or_assign(on_device, some_rows.to(table.device, table.dtype), scores)
-        return module.requires_grad_(not freeze)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """Also takes the state of its torch.nn twin."""
+        if prefix + "weight" not in state_dict or prefix + "format" in state_dict:
+            return super()._load_from_state_dict(state_dict, prefix, *rest)
+        rows, room = state_dict[prefix + "weight"].detach(), self.table.max_capacity
+        if rows.shape[1:] == (self.config.dim,) and len(rows) <= room:
+            return self._set_rows(torch.arange(len(rows)), rows)
+        errors = rest[-1]
+        errors.append(
+            f"{prefix}weight has the shape {tuple(rows.shape)}, but the table holds {room} rows "
+            f"of dim {self.config.dim}"
+        )
 
     @classmethod
     def _arguments(cls, tables: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -89,6 +106,10 @@ class _OneTable(TablesModule):
     @property
     def config(self) -> TableConfig:
         return self._engine.configs["table"]
+
+    @property
+    def num_embeddings(self) -> int:
+        return self.config.capacity
 
     @property
     def embedding_dim(self) -> int:
@@ -127,8 +148,8 @@ class Embedding(_OneTable):
     Args:
         capacity: How many ids the table holds.
         dim: Elements in an embedding.
-        padding_idx: An id that reads zeros, and is never inserted or trained. A negative one is
-            that id, and does not count from the end.
+        padding_idx: An id that is never inserted or trained, and reads zeros unless it was given
+            a row. A negative one is that id, and does not count from the end.
         sparse: Has no effect, as the gradient is always sparse.
         optimizer: A rule and rate of the table's own, such as emberkv.RowwiseAdagrad(lr=0.1). By
             default it follows the optimizer that holds the module's parameter.
@@ -139,7 +160,7 @@ class Embedding(_OneTable):
         seed: For initializers and stochastic rounding; by default drawn from PyTorch's generator.
         accumulate: False makes forward insert and backward update at once, as in TorchRec. Nothing
             that is done to `.grad` then reaches the rows, and no optimizer is followed.
-        output_dtype: float32, float16 or bfloat16. Sums are taken in float32.
+        output_dtype: float32, float16, bfloat16 or float64. Sums are taken in float32.
         check_offsets: On a GPU, bad offsets give NaN and make a later call raise. This makes the
             call itself wait, and raise.
         allocator: GPU memory comes from PyTorch's caching allocator, or with "cuda" from

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from emberkv.torch._anchor import SHAPE
 from emberkv.torch._autograd import Gradients, LocalLookup, run
 from emberkv.torch._call import TAPE_BYTES_AN_ID, UPDATE, Call, Feature
 from emberkv.torch._engine import Engine
@@ -126,7 +127,7 @@ def _fake_backward(
 
 def _zeros(tape: Tensor, weighs: bool, call: Call) -> tuple[Tensor, Tensor]:
     size = call.size() if weighs else 0
-    return tape.new_zeros(1, dtype=torch.float32), tape.new_zeros(size, dtype=torch.float32)
+    return tape.new_zeros(SHAPE, dtype=torch.float32), tape.new_zeros(size, dtype=torch.float32)
 
 
 def _define(name: str, arguments: str, result: str, kernel: Any, fake: Any) -> None:
@@ -154,4 +155,4 @@ _define("backward", f"{_READ}, Tensor", "(Tensor, Tensor)", _backward, _fake_bac
 
 # The compiler's cache on disk knows _run() only by its name and arguments, and outlives an upgrade.
 _SCHEMAS = [str(getattr(torch.ops.emberkv, name).default._schema) for name in ("read", "backward")]
-_EDITION = zlib.crc32(repr((_SCHEMAS, TAPE_BYTES_AN_ID)).encode())
+_EDITION = zlib.crc32(repr((_SCHEMAS, SHAPE, TAPE_BYTES_AN_ID)).encode())

@@ -128,7 +128,11 @@ def test_a_change_that_is_exact(device, change):
         "p.grad.data = p.grad.data.sign()",
         "p.grad.copy_(torch.ones_like(p))",
         "torch.sign(p.grad, out=p.grad)",
+        "p.grad = p.grad.clamp(-1, 1)",
+        "p.grad = p.grad.sign()",
+        "p.grad = torch.nan_to_num(p.grad)",
         "p -= 0.1 * p.grad",
+        "p.data = p.data - 0.1 * p.grad",
         "p.data.add_(p.grad, alpha=-0.1)",
     ],
 )

@@ -155,10 +155,67 @@ def test_averaged_weights_raise(device, ema, steps_first):
         average_and_use()
 
 
-@pytest.mark.parametrize("write", [nn.init.zeros_, nn.init.normal_, lambda p: p.data.uniform_()])
+@pytest.mark.parametrize("steps_first", [1, 40])
+@pytest.mark.parametrize("then", ["forward", "save"])
+def test_weights_that_are_put_back_from_earlier_steps_raise(device, steps_first, then):
+    model = make_ours(device)
+    train(model, optimizer := sgd(model), count=steps_first)
+    earlier = [each.detach().clone() for each in model.parameters()]
+    train(model, optimizer, count=16)
+    for parameter, value in zip(model.parameters(), earlier, strict=True):
+        parameter.detach().copy_(value)
+    with pytest.raises(RuntimeError, match=r"weight averaging.*load_state_dict"):
+        model(one_batch(model)) if then == "forward" else model.state_dict()
+
+
+def test_a_state_that_is_changed_in_place_must_be_loaded(device):
+    def loop(model):
+        train(model, sgd(model), every_row=True)
+        state = model.state_dict()
+        for name, tensor in state.items():
+            if tensor.is_floating_point() and not name.endswith("lr"):
+                tensor.mul_(0.5)
+        if is_ours(model):
+            with pytest.raises(RuntimeError, match=r"state_dict\(\) in place.*load_state_dict"):
+                rows_of(model)
+        model.load_state_dict(state)
+
+    assert_twins(loop, device)
+
+
+def test_decay_for_the_matrices_alone_reaches_the_rows(device):
+    def loop(model):
+        matrices = [each for each in model.parameters() if each.dim() >= 2]
+        others = [each for each in model.parameters() if each.dim() < 2]
+        groups = [{"params": matrices, "weight_decay": 0.2}, {"params": others}]
+        train(model, torch.optim.SGD(groups, lr=0.1), every_row=True)
+
+    assert_twins(loop, device)
+
+
+def test_a_model_in_float64_trains(device):
+    assert_twins(lambda model: train(model.double(), sgd(model)), device)
+
+
+@pytest.mark.parametrize("mode", [None, "sum"])
+def test_the_twins_state_dict_loads(device, mode):
+    ours, theirs = make_twins(device, mode)
+    train(theirs, sgd(theirs))
+    ours.load_state_dict(theirs.state_dict())
+    assert_alike(ours, theirs, tolerance=0)
+    assert ours.table.num_embeddings == len(ours.table.table) == IDS
+
+    small = make_ours(device, mode, capacity=IDS - 1)
+    with pytest.raises(RuntimeError, match=f"table.weight .* the table holds {IDS - 1} rows"):
+        small.load_state_dict(theirs.state_dict(), strict=False)
+
+
+@pytest.mark.parametrize(
+    "write", [nn.init.zeros_, nn.init.xavier_normal_, lambda p: p.data.uniform_()]
+)
 def test_initializing_the_parameter_raises(device, write):
     model = make_ours(device)
-    for parameter in model.parameters():
+    for parameter in [each for each in model.parameters() if each.dim() > 1]:
         write(parameter)
 
     def use():

@@ -82,7 +82,7 @@ class _Sharded(SavedByRanks):
         lookup: Lookup = (
             LocalLookup(engine, call, purpose) if trip is None else trip.lookup(purpose)
         )
-        outputs = run(lookup, call, purpose, engine.anchor.parameter)
+        outputs = self._widened(run(lookup, call, purpose, engine.anchor.parameter))
         while self._ahead:  # Now, so that the device has work while the host waits for counts.
             if (coming := self._ahead.pop(0)) is batch:
                 continue
