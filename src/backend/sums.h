@@ -35,6 +35,9 @@
 //   measure(job, piece, held, sums)
 //   store(job, piece, held, sums, total)
 //                                  `total` is the sum of all pieces' measures.
+//
+// For a GPU, the sink says how many entries to have kInFlight, and both say how many kMoreRegisters
+// they need than the simplest.
 #pragma once
 
 #include "src/backend/portable.h"

@@ -11,6 +11,7 @@ template <int kWidth, bool kAllFloat32>
 struct GradientTerms : Step {
   using Raw = AnyPiece<kWidth>;
   using Sums = Vector<float, kWidth>;
+  static constexpr int kMoreRegisters = kAllFloat32 ? 0 : 8;
 
   struct Section {
     uint32_t end;
@@ -130,6 +131,7 @@ EMBERKV_SHARED float sum_of_squares(const Vector<float, kWidth>& values) {
 /// The base of a sink that needs nothing but the sums.
 struct PlainSink {
   static constexpr int kInFlight = 4;
+  static constexpr int kMoreRegisters = 0;
   static constexpr bool kChangesTables = false;
 
   struct Job {

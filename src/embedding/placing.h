@@ -20,14 +20,16 @@ struct Upsert : Step {
             record.runs.positions + first};
   }
 
-  /// The row that the forward found is seldom stale, and checking it costs less than a probe.
-  EMBERKV_SHARED RowNumber row_now(uint32_t entry, Key id, const State& state) const {
+  /// What the forward found holds while the table is `fresh` (see Record::fresh_capacity), except
+  /// that a forward which used its ids has inserted some since. Else a check is cheaper than a
+  /// probe.
+  EMBERKV_SHARED RowNumber row_now(uint32_t entry, const State& state, uint32_t fresh) const {
     const Pool& pool = state.pool;
     const RowNumber row = record.runs.keys[entry];
-    if (row < pool.capacity) {
-      const bool in_use = pool.in_use(row);
-      if (pool.keys[row] == id && in_use) return row;
-    }
+    if (row < fresh) return row;
+    if (fresh > 0 && uses_ids) return kNoRow;
+    const Key id = *id_of(entry);
+    if (row < pool.capacity && pool.in_use(row) && pool.keys[row] == id) return row;
     return state.index.find(id);
   }
 
@@ -42,8 +44,9 @@ struct IsNewId : Upsert {
     if (!live()) return false;
     const Slice slice = lineup.slice(slice_number);
     const auto entry = static_cast<uint32_t>(slice.first + i);
+    const State& state = *learners[slice.table].state;
     return i < slice.size && leads(entry, slice) && uses_of(entry, slice) > 0 &&
-           row_now(entry, *id_of(entry), *learners[slice.table].state) == kNoRow;
+           row_now(entry, state, record.fresh_capacity(slice_number, state)) == kNoRow;
   }
 
   size_t slice_number;
@@ -80,11 +83,12 @@ struct PlaceRuns : Upsert {
     }
 
     // Most often there is little to do for the runs that the forward found.
-    const uint32_t trusted = needs_every_run(learner) ? 0 : record.fresh_capacity(job, state);
+    const uint32_t fresh = record.fresh_capacity(job, state);
+    const uint32_t trusted = needs_every_run(learner) ? 0 : fresh;
     const uint32_t hits = trusted > 0 ? slice.size - misses : 0;
     if (uses_ids) use_rows(team, record.runs.keys + slice.first, hits, state.pool);
     const Slice rest{slice.table, slice.first + hits, slice.size - hits};
-    const Placed placed = rest.size > 0 ? place_rest(team, rest, learner) : Placed{};
+    const Placed placed = rest.size > 0 ? place_rest(team, rest, learner, fresh) : Placed{};
     const auto conclude = [&] {
       note_misses();
       trusted_keys[job] = trusted;
@@ -112,10 +116,10 @@ struct PlaceRuns : Upsert {
   };
 
   template <class Team>
-  EMBERKV_SHARED EMBERKV_RARE Placed place_rest(Team& team, Slice rest,
-                                                const Learner& learner) const {
+  EMBERKV_SHARED EMBERKV_RARE Placed place_rest(Team& team, Slice rest, const Learner& learner,
+                                                uint32_t fresh) const {
     const uint64_t tally = team.sum(rest.size, [&](size_t i) {
-      return find_row(static_cast<uint32_t>(rest.first + i), rest, *learner.state);
+      return find_row(static_cast<uint32_t>(rest.first + i), rest, *learner.state, fresh);
     });
     const auto uses = static_cast<uint32_t>(tally);
     if (tally >> 32 == 0) return {uses, {uses}};
@@ -152,9 +156,10 @@ struct PlaceRuns : Upsert {
   }
 
   /// Returns the run's uses, and in the high half whether its id wants a row.
-  EMBERKV_SHARED uint64_t find_row(uint32_t entry, const Slice& slice, const State& state) const {
+  EMBERKV_SHARED uint64_t find_row(uint32_t entry, const Slice& slice, const State& state,
+                                   uint32_t fresh) const {
     const bool leader = leads(entry, slice);
-    const RowNumber row = leader ? row_now(entry, *id_of(entry), state) : kNoRow;
+    const RowNumber row = leader ? row_now(entry, state, fresh) : kNoRow;
     rows[entry] = row;
     if (!uses_ids) return 0;
 
@@ -188,11 +193,13 @@ struct PlaceRuns : Upsert {
     const Exits exits{&state, nullptr, nullptr, {}, nullptr};
     const Verdict verdict = Admission<Team, Exits>(team, state.pool, batch, scratch, exits).run();
     constexpr uint32_t kCrew = Team::kRowThreads;
-    team.for_each(verdict.inserted, [&](size_t j) {
-      const uint32_t i = scratch.newcomers[j];
-      link_row(state.index, state.pool, batch.key(i), batch.rows[i]);
-    });
-    team.for_each(size_t{verdict.inserted} * kCrew, [&](size_t item) {
+    // The first items link the ids. In the same pass, the others hide their wait.
+    team.for_each(size_t{verdict.inserted} * (1 + kCrew), [&](size_t item) {
+      if (item < verdict.inserted) {
+        const uint32_t i = scratch.newcomers[item];
+        return link_row(state.index, state.pool, batch.key(i), batch.rows[i]);
+      }
+      item -= verdict.inserted;
       const uint32_t i = scratch.newcomers[item / kCrew];
       std::byte* row = state.rows.address(batch.rows[i]);
       const auto rank = static_cast<uint32_t>(item % kCrew);

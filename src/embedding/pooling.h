@@ -36,6 +36,7 @@ struct PoolRows : Forward {
     uint32_t first_line;
     bool plain;
     const Learner* learner;
+    Counters* counters;
     Index index;
     Rows rows;
   };
@@ -43,11 +44,12 @@ struct PoolRows : Forward {
   EMBERKV_SHARED void open(size_t l, List& list) const {
     // A GPU's block waits for this, so the loads for the table and for the span overlap.
     const Learner* learner = learners != nullptr ? &learners[spans.table_of(l)] : nullptr;
-    const State* state = learner != nullptr ? learner->state : nullptr;
+    State* state = learner != nullptr ? learner->state : nullptr;
     Span span = spans(l, record.starts);
     list.learner = learner;
     if (learner != nullptr) {
       span.padding = learner->padding;
+      list.counters = &state->counters;
       list.index = state->index;
       list.rows = state->rows;
       if (record.seal != nullptr && !is_second) record.note_table(span.slice, *state);
@@ -162,7 +164,7 @@ struct PoolRows : Forward {
 
   EMBERKV_SHARED void close(const List& list, const BagCounts& seen) const {
     if (!counts) return;
-    Counters& counters = list.learner->state->counters;
+    Counters& counters = *in_global(list.counters);
     const uint32_t hits = seen.lanes[kHits];
     Tally{&counters.hits, &counters.misses}.add(hits, seen.lanes[kSeen]);
     if (list.rows.sites == nullptr) return;

@@ -12,6 +12,7 @@ struct UpdateRow {
   using Element = typename Format::Element;
   static constexpr int kWidth = Format::kWidth;
   static constexpr int kInFlight = 2;
+  static constexpr int kMoreRegisters = kSlots && kWidth > 1 ? 24 : sizeof(Element) == 2 ? 8 : 0;
   static constexpr bool kChangesTables = true;
 
   /// The low bits of its `noise` say what the table's rule needs, which saves looking that up.

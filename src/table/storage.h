@@ -27,7 +27,7 @@ class Storage {
     set_layout(layout);
   }
 
-  State* state() const { return reinterpret_cast<State*>(root_.data()); }
+  State* state() const { return state_; }
   const RowLayout& layout() const { return layout_; }
   size_t capacity() const { return capacity_; }
   size_t hbm_capacity() const { return std::min(capacity_, most_in_hbm_); }
@@ -36,9 +36,11 @@ class Storage {
   /// Only renew_state() changes this, and it needs no turn.
   bool may_have_tiers() const { return may_have_tiers_; }
 
+  /// Without `room` for the State, it allocates some.
   template <class Queue>
-  void begin(const Queue& queue, Stream stream, const Options& options) {
-    Buffer(source_, sizeof(State), stream, "a table").swap(root_);
+  void begin(const Queue& queue, Stream stream, const Options& options, State* room) {
+    if (room == nullptr) Buffer(source_, sizeof(State), stream, "a table").swap(root_);
+    state_ = room != nullptr ? room : reinterpret_cast<State*>(root_.data());
     queue.for_each(1, storage::Begin{state(), layout_, options.policy, options.lfu_half_life});
     grow(queue, stream, options.capacity);
   }
@@ -233,6 +235,7 @@ class Storage {
   size_t capacity_ = 0;
   size_t bucket_count_ = 0;
   uint32_t places_ = 0;
+  State* state_ = nullptr;
   Buffer root_;
   Buffer arrays_;
   std::vector<Buffer> chunks_;

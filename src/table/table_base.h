@@ -49,7 +49,8 @@ class TableBase : public TableCore {
     const typename Backend::Scope scope(backend_, "HashTable");
     const Aside aside(backend_);
     const Turn turn(*this, aside.stream(), Access::kWrite);
-    storage_.begin(turn.queue(), aside.stream(), options);
+    storage_.begin(turn.queue(), aside.stream(), options,
+                   embedded.sibling == nullptr ? venue_->first_state() : nullptr);
     aside.wait();
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "src/memory/buffer.h"
+#include "src/table/state.h"
 #include "src/table/table_lock.h"
 
 namespace emberkv::detail {
@@ -21,17 +22,20 @@ class Venue {
 
   Venue(const Options& options, const MemorySource& memory) : backend(options) {
     const typename Backend::Scope scope(backend, "HashTable");
-    if (backend.team_bytes() == 0) return;
     const Aside aside(backend);
-    Buffer(memory, backend.team_bytes(), aside.stream(), "a table").swap(team_memory_);
-    backend.set_team_memory(team_memory_.data());
+    Buffer(memory, sizeof(State) + backend.team_bytes(), aside.stream(), "a table").swap(memory_);
+    std::byte* for_teams = memory_.data() + sizeof(State);
+    backend.set_team_memory(for_teams);
     const Turn turn(*this, aside.stream(), Access::kWrite);
-    fill(turn.queue(), team_memory_.data(), backend.team_bytes(), std::byte{0});
+    fill(turn.queue(), for_teams, backend.team_bytes(), std::byte{0});
   }
 
   ~Venue() {
-    when_idle([&](Stream stream) { team_memory_.release(stream); });
+    when_idle([&](Stream stream) { memory_.release(stream); });
   }
+
+  /// Room for that of the first table, which saves it an allocation.
+  State* first_state() const { return reinterpret_cast<State*>(memory_.data()); }
 
   /// For destructors: runs release(stream) once all calls have finished.
   template <class Release>
@@ -47,7 +51,7 @@ class Venue {
   TableLock lock;
 
  private:
-  Buffer team_memory_;
+  Buffer memory_;
 };
 
 }  // namespace emberkv::detail

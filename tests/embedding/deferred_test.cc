@@ -169,7 +169,7 @@ TEST_P(Deferred, TheNormAndAFoldSeeEachIdsSumButNoPaddingOrFrozenTable) {
 }
 
 TEST_P(Deferred, ANormBeforeTheStepChangesNoBitOfIt) {
-  for (const std::size_t dim : {1, 7, 32, 128, 200}) {
+  for (const std::size_t dim : {1, 7, 32, 33, 128, 200, 301}) {
     const std::vector tables(2, table_with(options(3000, dim), RowwiseAdagrad{{0.1F}}, Normal{}));
     DeferredTrainer plain(tables);
     DeferredTrainer measured(tables);

@@ -54,13 +54,15 @@ cuda_library(
     hdrs = [
         "backend.cuh",
         "block_sums.cuh",
+        "join_parts.cuh",
         "queue.cuh",
+        "run_plan.cuh",
         "side_stream.h",
         "sum_bags.cuh",
-        "sum_runs.cuh",
         "team.cuh",
         "team_blocks.cuh",
         "team_sort.cuh",
+        "walk_runs.cuh",
     ],
     deps = [
         ":passes",

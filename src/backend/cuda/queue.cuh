@@ -3,11 +3,12 @@
 
 #include <algorithm>
 
+#include "src/backend/cuda/join_parts.cuh"
 #include "src/backend/cuda/passes.cuh"
 #include "src/backend/cuda/side_stream.h"
 #include "src/backend/cuda/sum_bags.cuh"
-#include "src/backend/cuda/sum_runs.cuh"
 #include "src/backend/cuda/team.cuh"
+#include "src/backend/cuda/walk_runs.cuh"
 
 namespace emberkv::detail {
 

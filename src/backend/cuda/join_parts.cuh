@@ -1,0 +1,130 @@
+// The second kernel of sum_runs, which finishes the runs that left parts: see run_plan.cuh.
+#pragma once
+
+#include "src/backend/cuda/run_plan.cuh"
+
+namespace emberkv::detail::gpu {
+
+/// The parts of one run: the tail of chunk `first`, and the heads of those up to `last`.
+template <class Sums>
+struct Parts {
+  static constexpr uint32_t kAtOnce = 8;
+
+  /// Adds every `stride`-th of them, from the `skipped`-th.
+  __device__ Sums sum(uint32_t piece, uint32_t skipped = 0, uint32_t stride = 1) const {
+    auto sums = filled_with<Sums>(nothing<float>());
+    for (uint32_t from = first + skipped; from <= last; from += kAtOnce * stride) {
+      Sums held[kAtOnce];
+#pragma unroll
+      for (uint32_t u = 0; u < kAtOnce; ++u) {
+        const uint32_t c = from + u * stride;
+        held[u] = c > last ? filled_with<Sums>(nothing<float>())
+                           : load_part(c == first ? plan.tail<Sums>(c) : plan.head<Sums>(c), piece);
+      }
+#pragma unroll
+      for (const Sums& part : held) add_to(sums, part);
+    }
+    return sums;
+  }
+
+  const RunPlan& plan;
+  uint32_t first;
+  uint32_t last;
+};
+
+/// The whole block sums the parts of a long run that ends in chunk `last`, into that chunk's head.
+template <class Sums>
+__device__ void join_together(const RunPlan& plan, uint32_t last) {
+  __shared__ uint32_t first;
+  __shared__ Sums of_thread[kJoinThreads];
+  if (threadIdx.x == 0) first = 0;
+  __syncthreads();
+  bool begins = false;
+  for (uint32_t back = 1 + threadIdx.x; __syncthreads_or(begins) == 0;) {
+#pragma unroll
+    for (int u = 0; u < 8; ++u, back += kJoinThreads) {
+      if (back > last || plan.arrivals[last - back] == RunPlan::Arrival::kPassesThrough) continue;
+      if (!begins) atomicMax(&first, last - back);
+      begins = true;
+    }
+  }
+
+  const Parts<Sums> parts{plan, first, last};
+  const CudaCrew crew = plan.crew();
+  for (uint32_t piece = crew.rank; piece - crew.rank < plan.pieces; piece += crew.size) {
+    if (piece < plan.pieces) {
+      of_thread[threadIdx.x] =
+          parts.sum(piece, threadIdx.x >> plan.crew_bits, kJoinThreads >> plan.crew_bits);
+    }
+    for (uint32_t half = kJoinThreads / 2; half >= crew.size; half /= 2) {
+      __syncthreads();
+      if (threadIdx.x < half && piece < plan.pieces) {
+        add_to(of_thread[threadIdx.x], of_thread[threadIdx.x + half]);
+      }
+    }
+    if (threadIdx.x < crew.size && piece < plan.pieces) {
+      store_part(plan.head<Sums>(last), piece, of_thread[threadIdx.x]);
+    }
+    __syncthreads();
+  }
+}
+
+/// A block looks at `chunks` chunks, one for each of its first threads, and shares out the runs
+/// that end in them. It takes those with up to 32 parts a crew each, and longer ones all together.
+template <class Terms, class Sink>
+__global__ void __launch_bounds__(kJoinThreads, 2)
+    join_kernel(uint32_t chunks, const __grid_constant__ RunPlan plan,
+                const __grid_constant__ Terms terms, const __grid_constant__ Sink sink) {
+  using Sums = typename Terms::Sums;
+  using Arrival = RunPlan::Arrival;
+  __shared__ Run runs[kJoinThreads];  // Their first and last chunk. A long one's are the same.
+  __shared__ uint32_t count;
+  if (threadIdx.x == 0) count = 0;
+  await_earlier_kernel();
+  const Run all = terms.entries();
+  const float scale = terms.scale();
+  const uint32_t own = blockIdx.x * chunks + threadIdx.x;
+  const auto arrival_in = [&](uint32_t c) {
+    const bool exists = threadIdx.x < chunks && size_t{c} * plan.chunk < all.end - all.begin;
+    return exists ? plan.arrivals[c] : Arrival::kNone;
+  };
+  const Arrival arrival = arrival_in(own);
+  const Arrival earlier = arrival_in(own - kWarpSize);
+  const uint32_t passed =  // The top bit is for the chunk before this thread's.
+      __funnelshift_r(__ballot_sync(kAllLanes, earlier == Arrival::kPassesThrough),
+                      __ballot_sync(kAllLanes, arrival == Arrival::kPassesThrough),
+                      threadIdx.x % kWarpSize);
+  const bool is_long = arrival == Arrival::kEnds && passed == kAllLanes;
+  __syncthreads();
+  if (arrival == Arrival::kEnds)
+    runs[atomicAdd(&count, 1)] = {is_long ? own : own - 1 - __clz(~passed), own};
+  if (__syncthreads_or(is_long && !plan.has_parts)) {
+    for (uint32_t r = 0; r < count; ++r) {
+      if (runs[r].begin == runs[r].end) join_together<Sums>(plan, runs[r].end);
+    }
+  }
+
+  const CudaCrew crew = plan.crew();
+  for (uint32_t r = threadIdx.x >> plan.crew_bits; r < count; r += kJoinThreads >> plan.crew_bits) {
+    const Run run = runs[r];
+    const auto sum_of = [&](uint32_t piece) {
+      return scaled(run.begin == run.end ? load_part(plan.head<Sums>(run.end), piece)
+                                         : Parts<Sums>{plan, run.begin, run.end}.sum(piece),
+                    scale);
+    };
+    const auto job = plan.job<typename Sink::Job>(run.end);
+    if (plan.pieces > crew.size) {
+      if (job.to != nullptr) finish_run(sink, job, plan.pieces, crew, sum_of);
+      continue;
+    }
+    const bool has_piece = crew.rank < plan.pieces;
+    const uint32_t piece = lesser(crew.rank, plan.pieces - 1);
+    const Sums sums = sum_of(piece);
+    if (job.to == nullptr) continue;
+    const auto held = sink.load(job, piece);
+    const float total = crew.sum(has_piece ? sink.measure(job, piece, held, sums) : 0);
+    if (has_piece) sink.store(job, piece, held, sums, total);
+  }
+}
+
+}  // namespace emberkv::detail::gpu

@@ -1,0 +1,89 @@
+// How the GPU does sum_runs: see backend/sums.h.
+//
+// The entries are cut into equal *chunks*, whatever their runs, and a crew walks each. A run that
+// lies within a chunk goes straight to the sink. One that crosses an edge leaves a *part* in each
+// of its chunks, and a second kernel joins those for the chunk in which the run ends. The parts
+// hold most entries of a skewed batch, and a second sum of the same terms does not read those
+// again.
+#pragma once
+
+#include <algorithm>
+
+#include "src/backend/cuda/passes.cuh"
+#include "src/backend/sums.h"
+
+namespace emberkv::detail::gpu {
+
+inline constexpr uint32_t kJoinThreads = 512;
+inline constexpr uint32_t kMostEntriesAThread = 4;
+
+struct RunPlan {
+  /// What becomes, in a chunk, of a run from earlier ones.
+  enum class Arrival : uint32_t { kNone, kEnds, kPassesThrough };
+
+  struct alignas(16) Bytes16 {
+    std::byte bytes[16];
+  };
+
+  RunPlan(const RunShape& shape, size_t piece_bytes, Arena& arena)
+      : pieces(shape.pieces), crew_bits(crew_bits_for(pieces)), has_parts(shape.summed_before) {
+    // A small batch is spread over more crews.
+    constexpr size_t kEnoughThreads = size_t{1} << 17;
+    chunk = std::min(kMostEntriesAThread << crew_bits, 32U);
+    while (chunk > 8 && (shape.most_entries << crew_bits) < kEnoughThreads * chunk / 2) chunk /= 2;
+    most_chunks = static_cast<uint32_t>(divide_up(shape.most_entries, chunk));
+    arrivals = arena.take<Arrival>(most_chunks);
+    jobs = arena.take<Bytes16>(most_chunks);
+    parts = arena.take<std::byte>(size_t{2} * most_chunks * pieces * piece_bytes);
+  }
+
+  EMBERKV_SHARED uint32_t block_entries() const { return chunk * (kBlockThreads >> crew_bits); }
+
+  /// For each block of the second kernel: whole warps of them, and about a wave of blocks.
+  uint32_t join_chunks() const {
+    const size_t warps = divide_up(most_chunks, 256 * kWarpSize);
+    return static_cast<uint32_t>(std::clamp<size_t>(warps * kWarpSize, kWarpSize, kJoinThreads));
+  }
+
+  __device__ CudaCrew crew() const {
+    return {threadIdx.x & ((1U << crew_bits) - 1), 1U << crew_bits};
+  }
+
+  /// That of the run from earlier chunks that ends in this one.
+  template <class Job>
+  __device__ Job& job(uint32_t c) const {
+    static_assert(sizeof(Job) <= sizeof(Bytes16));
+    return *reinterpret_cast<Job*>(&jobs[c]);
+  }
+
+  /// A chunk's head is its part of a run from earlier chunks. Its tail is that of one it begins.
+  template <class Sums>
+  __device__ Sums* head(uint32_t c) const {
+    return reinterpret_cast<Sums*>(parts) + size_t{2} * c * pieces;
+  }
+  template <class Sums>
+  __device__ Sums* tail(uint32_t c) const {
+    return head<Sums>(c) + pieces;
+  }
+
+  uint32_t pieces;
+  uint32_t crew_bits;
+  bool has_parts;
+  uint32_t chunk = 0;
+  uint32_t most_chunks = 0;
+  Arrival* arrivals = nullptr;
+  Bytes16* jobs = nullptr;
+  std::byte* parts = nullptr;
+};
+
+template <class Sums>
+__device__ Sums load_part(const Sums* part, uint32_t piece) {
+  return load_piece<Sums>(reinterpret_cast<const std::byte*>(part), piece);
+}
+
+template <class Sums>
+__device__ void store_part(Sums* part, uint32_t piece, const Sums& sums) {
+  store_piece(reinterpret_cast<std::byte*>(part), piece, sums);
+}
+
+}  // namespace emberkv::detail::gpu

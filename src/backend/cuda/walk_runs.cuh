@@ -1,0 +1,217 @@
+// The first kernel of sum_runs, which walks the chunks: see run_plan.cuh.
+#pragma once
+
+#include "src/backend/cuda/run_plan.cuh"
+
+namespace emberkv::detail::gpu {
+
+/// A lane's pieces of a row, which it keeps in arrays. Each call is body(index, piece).
+template <int kEach>
+struct Lane {
+  /// The row's last piece stands in for those that it lacks.
+  template <class Body>
+  __device__ void for_all(const Body& body) const {
+#pragma unroll
+    for (int p = 0; p < kEach; ++p) body(p, lesser(rank + p * kWarpSize, pieces - 1));
+  }
+
+  template <class Body>
+  __device__ void for_own(const Body& body) const {
+    for_all([&](int p, uint32_t piece) {
+      if (rank + p * kWarpSize < pieces) body(p, piece);
+    });
+  }
+
+  uint32_t rank;
+  uint32_t pieces;
+};
+
+/// A crew's walk through one chunk.
+template <class Terms, class Sink>
+struct ChunkWalk {
+  using Sums = typename Terms::Sums;
+  using Job = typename Sink::Job;
+  using Arrival = RunPlan::Arrival;
+
+  /// Rows that the crew can hold, with kEach pieces for each lane. It loads several entries, and
+  /// their sinks, before it adds any. A warp's crews keep in step, to share the sink's
+  /// instructions.
+  template <int kEach>
+  __device__ void narrow(bool carried) const {
+    constexpr int kInFlight = Sink::kInFlight / kEach;
+    const Lane<kEach> lane{crew.rank, plan.pieces};
+    Sums sums[kEach];
+    bool ended = true;
+#pragma unroll 1
+    for (uint32_t k = 0; k < plan.chunk; k += kInFlight) {
+      typename Terms::Raw raw[kInFlight][kEach];
+      typename Sink::Held held[kInFlight][kEach];
+#pragma unroll
+      for (int u = 0; u < kInFlight; ++u) {
+        lane.for_all([&](int p, uint32_t piece) {
+          raw[u][p] = terms.load(own_terms[k + u], piece);
+          if (jobs[k + u].to != nullptr) held[u][p] = sink.load(jobs[k + u], piece);
+        });
+      }
+#pragma unroll
+      for (int u = 0; u < kInFlight; ++u) {
+        const Term term = own_terms[k + u];
+        lane.for_all([&](int p, uint32_t /*piece*/) {
+          if (ended) sums[p] = filled_with<Sums>(nothing<float>());
+          add_to(sums[p], terms.widen(term, raw[u][p]), term.factor);
+        });
+        ended = term.ends_run();
+        if (!__any_sync(kAllLanes, ended)) continue;
+        const Job job = jobs[k + u];
+        finish(lane, job, job.to != nullptr && !carried, held[u], sums);
+        if (ended && carried) {
+          leave_part(lane, true, sums);
+          note_arrival(Arrival::kEnds, job);
+          carried = false;
+        }
+      }
+    }
+    if (carried) note_arrival(Arrival::kPassesThrough);
+    if (!ended) leave_part(lane, carried, sums);
+  }
+
+  /// The whole warp comes here.
+  template <int kEach>
+  __device__ void finish(const Lane<kEach>& lane, const Job& job, bool has_run,
+                         const typename Sink::Held (&held)[kEach],
+                         const Sums (&sums)[kEach]) const {
+    float total = 0;
+    lane.for_own([&](int p, uint32_t piece) {
+      if (has_run) total += sink.measure(job, piece, held[p], scaled(sums[p], scale));
+    });
+#pragma unroll
+    for (uint32_t distance = 1; distance < kWarpSize; distance *= 2) {
+      if (distance >= crew.size) break;
+      total += __shfl_xor_sync(kAllLanes, total, static_cast<int>(distance));
+    }
+    lane.for_own([&](int p, uint32_t piece) {
+      if (has_run) sink.store(job, piece, held[p], scaled(sums[p], scale), total);
+    });
+  }
+
+  template <int kEach>
+  __device__ void leave_part(const Lane<kEach>& lane, bool carried,
+                             const Sums (&sums)[kEach]) const {
+    if (plan.has_parts) return;
+    lane.for_own([&](int p, uint32_t piece) { store_part(open_part(carried), piece, sums[p]); });
+  }
+
+  /// Points the terms that went into a part at that part, so that walking them reads one row.
+  /// Returns whether the warp has any run to end.
+  __device__ bool skip_parts(bool carried) const {
+    uint32_t ends = 0;
+    for (uint32_t k = 0; k < plan.chunk; ++k) ends |= own_terms[k].ends_run() ? 1U << k : 0;
+    for (uint32_t k = crew.rank; k < plan.chunk; k += crew.size) {
+      const bool in_head = carried && (ends & ((1U << k) - 1)) == 0;
+      if (in_head || ends >> k == 0) {
+        own_terms[k].row = reinterpret_cast<const std::byte*>(open_part(in_head));
+      }
+    }
+    __syncwarp();
+    return __any_sync(kAllLanes, ends != 0);
+  }
+
+  /// Wider rows are summed twice, the second time from the cache.
+  __device__ void wide(bool carried) const {
+    for (uint32_t begin = 0, end = 1; begin < plan.chunk; begin = end++, carried = false) {
+      while (end < plan.chunk && !own_terms[end - 1].ends_run()) ++end;
+      const auto sum_of = [&](uint32_t piece) {
+        auto sums = filled_with<Sums>(nothing<float>());
+#pragma unroll 4
+        for (uint32_t k = begin; k < end; ++k) {
+          const Term term = own_terms[k];
+          add_to(sums, terms.widen(term, terms.load(term, piece)), term.factor);
+        }
+        return sums;
+      };
+      const bool ends = own_terms[end - 1].ends_run();
+      if (carried) note_arrival(ends ? Arrival::kEnds : Arrival::kPassesThrough, jobs[end - 1]);
+      if (carried || !ends) {
+        for (uint32_t piece = crew.rank; piece < plan.pieces && !plan.has_parts;
+             piece += crew.size) {
+          store_part(open_part(carried), piece, sum_of(piece));
+        }
+      } else if (jobs[end - 1].to != nullptr) {
+        finish_run(sink, jobs[end - 1], plan.pieces, crew,
+                   [&](uint32_t piece) { return scaled(sum_of(piece), scale); });
+      }
+    }
+  }
+
+  __device__ Sums* open_part(bool carried) const {
+    return carried ? plan.head<Sums>(number) : plan.tail<Sums>(number);
+  }
+
+  __device__ void note_arrival(Arrival arrival, const Job& job = {}) const {
+    if (crew.rank != 0) return;
+    plan.arrivals[number] = arrival;
+    if (arrival == Arrival::kEnds) plan.job<Job>(number) = job;
+  }
+
+  const RunPlan& plan;
+  const Terms& terms;
+  const Sink& sink;
+  CudaCrew crew;
+  uint32_t number;
+  Term* own_terms;
+  const Job* jobs;
+  float scale;
+};
+
+/// As many blocks share a multiprocessor as can without spilling, which costs a third of the speed.
+template <bool kWide, class Terms, class Sink>
+constexpr int walkers_at_once() {
+  constexpr int kAllRegisters = 1 << 16;
+  const int registers = (kWide ? 64 : 48) + Terms::kMoreRegisters + Sink::kMoreRegisters;
+  return kAllRegisters / (kBlockThreads * registers);
+}
+
+/// Its shared memory has a Term and a Job for each of the block's entries, and one more Term.
+template <bool kWide, class Terms, class Sink>
+__global__ void __launch_bounds__(kBlockThreads, walkers_at_once<kWide, Terms, Sink>())
+    walk_kernel(const __grid_constant__ RunPlan plan, const __grid_constant__ Terms terms,
+                const __grid_constant__ Sink sink) {
+  using Job = typename Sink::Job;
+  extern __shared__ Term planned[];
+  const uint32_t size = plan.block_entries();
+  Job* jobs = reinterpret_cast<Job*>(planned + size + 1);
+  await_earlier_kernel();
+  const Run all = terms.entries();
+  if (size_t{blockIdx.x} * size >= all.end - all.begin) return;
+  const uint32_t first = all.begin + blockIdx.x * size;
+
+  // The last entry, which ends a run, stands in for those beyond it.
+  const auto entry_at = [&](uint32_t k) { return lesser(first + k, all.end - 1); };
+  typename Terms::Fetched fetched[kMostEntriesAThread];
+#pragma unroll
+  for (uint32_t u = 0, k = threadIdx.x; u < kMostEntriesAThread; ++u, k += kBlockThreads) {
+    if (k < size) fetched[u] = terms.fetch(entry_at(k), all.end);
+  }
+  EntryPlanner planner(terms, sink);
+  if (threadIdx.x < size) planner.seek(entry_at(threadIdx.x));
+#pragma unroll 1
+  for (uint32_t k = threadIdx.x; k < size; k += kBlockThreads) {
+    planner.plan(entry_at(k), fetched[0], planned[k + 1], jobs[k]);
+#pragma unroll
+    for (uint32_t u = 1; u < kMostEntriesAThread; ++u) fetched[u - 1] = fetched[u];
+    if (first + k >= all.end) jobs[k] = {};
+    if (k == 0) planned[0].tag = planner.begins_run(first) ? Term::kEndsRun : 0;
+  }
+  __syncthreads();
+
+  const uint32_t offset = (threadIdx.x >> plan.crew_bits) * plan.chunk;
+  const uint32_t number = (blockIdx.x * kBlockThreads + threadIdx.x) >> plan.crew_bits;
+  const ChunkWalk<Terms, Sink> walk{
+      plan, terms, sink, plan.crew(), number, planned + 1 + offset, jobs + offset, terms.scale()};
+  const bool carried = !planned[offset].ends_run();
+  if (!carried && first + offset < all.end) walk.note_arrival(RunPlan::Arrival::kNone);
+  if (kWide && plan.pieces > 2 * kWarpSize) return walk.wide(carried);
+  if (!plan.has_parts || walk.skip_parts(carried)) walk.template narrow<kWide ? 2 : 1>(carried);
+}
+
+}  // namespace emberkv::detail::gpu
