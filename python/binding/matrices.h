@@ -54,12 +54,13 @@ struct LentInput {
 
   LentMatrices matrices(const Arrays& arrays) const {
     if (starts.empty()) return LentMatrices(arrays);
-    return {static_cast<float*>(arrays.at(0).value().data()), starts};
+    const auto& rows = arrays.at(0);
+    return {rows ? static_cast<float*>(rows->data()) : nullptr, starts};
   }
 
   std::vector<Feature> features;
-  std::vector<std::size_t> starts =
-      {};  // For an owner's Requests, whose rows all lie in one array.
+  // For an owner's Requests, whose rows all lie in one array.
+  std::vector<std::size_t> starts = {};
   std::optional<Layout> layout = {};
   FlatBatch batch = {};
 };

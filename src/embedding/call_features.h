@@ -49,7 +49,7 @@ class CallFeatures {
   }
 
   const Lineup& lineup() const { return layout_ != nullptr ? layout_->lineup : lineup_; }
-  bool empty() const { return lineup().fields().empty(); }
+  bool lacks_features() const { return lineup().fields().empty(); }
 
   /// Null for a list.
   const FlatLayout* layout() const { return layout_; }

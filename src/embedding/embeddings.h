@@ -41,7 +41,7 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   void forward(const Input& input, const Matrices& outputs, Tape tape, Stream stream) override {
     Visit visit(tables_, "forward", stream);
     const CallFeatures& call = this->line_up(visit, Purpose::kUse, input, outputs);
-    if (call.empty()) return;
+    if (call.lacks_features()) return;
     Record record = this->record_on(visit, call, tape, TapeContents::for_forward());
     check_may_insert(visit, call);
 
@@ -62,7 +62,7 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   void backward(const Input& input, const Matrices& gradients, Tape tape, Stream stream) override {
     Visit visit(tables_, "backward", stream);
     CallFeatures& call = this->line_up(visit, Purpose::kBackward, input, gradients);
-    if (call.empty()) return;
+    if (call.lacks_features()) return;
     const Record record = this->record_on(visit, call, tape, TapeContents::for_forward());
     if (options_.accumulate) return keep_copy(visit, call, record);
     if (Backlog::lacks_gradients(call)) {
@@ -123,7 +123,7 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     const Visit visit(tables_, "count_kept", stream);
     visit.outside_capture("the count of the kept ids, which waits");
     if (backlog_.empty()) return {};
-    const auto& [call, scratch] = grouped_backlog(visit);
+    const auto [call, scratch, has_runs] = grouped_backlog(visit);
     const Lineup& lineup = call->lineup();
     std::vector<uint64_t> counts(lineup.slice_count());
     visit.queue().run_teams(counts.size(), call->size(), NumberRuns{scratch.step, scratch.counts});
@@ -140,10 +140,11 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     Visit visit(tables_, "fold", stream);
     if (distinct_.empty()) visit.fail("count_kept() must come right before");
     std::vector<Feature> features;
+    features.reserve(distinct_.size());
     for (const auto [table, count] : distinct_) features.push_back({table, nullptr, count});
     const CallFeatures& folded = this->line_up(visit, Purpose::kBackward, features, sums);
     const Record record = this->record_on(visit, folded, tape, TapeContents::for_fold());
-    const auto& [call, scratch] = grouped_backlog(visit);
+    const auto [call, scratch, has_runs] = grouped_backlog(visit);
     upload_.begin(tables_[0].borrow_scratch(visit, Upload::bytes_for(folded)));
     const Positions positions = upload_.put(folded, record);
 
@@ -241,25 +242,26 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     return prepared_.emplace(Prepared{&call, scratch, false});
   }
 
-  std::pair<const CallFeatures*, StepScratch> grouped_backlog(const Visit& visit) {
-    auto& [call, scratch, has_runs] = prepared_backlog(visit, true);
-    if (!has_runs) run_duties(visit, *call, scratch, {true});
-    has_runs = true;
-    return {call, scratch};
+  Prepared& grouped_backlog(const Visit& visit) {
+    Prepared& prepared = prepared_backlog(visit, true);
+    if (!prepared.has_runs) run_duties(visit, *prepared.call, prepared.scratch, {true});
+    prepared.has_runs = true;
+    return prepared;
   }
 
   template <class Sink>
   void sum_backlog(const Visit& visit, const Scaling& scaling, const Sink& sink) {
-    auto [call, scratch] = grouped_backlog(visit);
-    scratch.step.scaling = scaling;
-    for (const Stretch& stretch : call->lineup().stretches()) {
-      with_width(call->is_wide(stretch), [&, &call = call, &scratch = scratch](auto width) {
-        sum_gradients<decltype(width)::value>(visit.queue(), *call, scratch.step, stretch, sink,
-                                              scratch.for_sums);
+    Prepared& prepared = grouped_backlog(visit);
+    const CallFeatures& call = *prepared.call;
+    SumScratch& scratch = prepared.scratch.for_sums;
+    Step step = prepared.scratch.step;
+    step.scaling = scaling;
+    for (const Stretch& stretch : call.lineup().stretches()) {
+      with_width(call.is_wide(stretch), [&](auto width) {
+        sum_gradients<decltype(width)::value>(visit.queue(), call, step, stretch, sink, scratch);
       });
     }
-    // Stretches take turns with one temporary.
-    prepared_->scratch.for_sums.summed_before = call->lineup().stretches().size() == 1;
+    scratch.summed_before = call.lineup().stretches().size() == 1;  // Stretches share the scratch.
   }
 
   void apply_backlog(const Visit& visit, const Scaling& scaling, const Rate& rate) {

@@ -39,7 +39,8 @@ struct FoldId : Step {
     ids[position] = to.ids[position] = *id_of(entry);
     to.lines[position] = rows[entry];
     to.rows[position] = kNoRow;
-    to.scores[position] = record.scores ? record.scores[record.runs.positions[entry]] : 0;
+    to.scores[position] =
+        record.scores != nullptr ? record.scores[record.runs.positions[entry]] : 0;
     to.uses[position] = uses_of(entry, slice);
   }
 

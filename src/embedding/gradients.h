@@ -67,8 +67,8 @@ struct GradientTerms : Step {
 
   EMBERKV_SHARED Raw load(const Term& term, uint32_t piece) const {
     const std::byte* row = in_global(term.row);
-    return read_once ? Raw::template load<Reuse::kNever>(row, type_of(term), piece)
-                     : Raw::load(row, type_of(term), piece);
+    if (read_once) return Raw::template load<Reuse::kNever>(row, type_of(term), piece);
+    return Raw::load(row, type_of(term), piece);
   }
 
   EMBERKV_SHARED static Sums widen(const Term& term, const Raw& raw) {

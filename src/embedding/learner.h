@@ -43,7 +43,7 @@ struct Learner {
 
   /// Whether training acts on this id. It is read only if the table has padding.
   EMBERKV_SHARED bool trains(const Key* id) const {
-    return !role.frozen && !(padding.exists && *id == padding.id);
+    return !role.frozen && (!padding.exists || *id != padding.id);
   }
 
   State* state;

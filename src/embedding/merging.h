@@ -74,8 +74,9 @@ struct MergeId : Merge {
     record.rows[position] = learners[lineup.fields[k].table].state->index.find(id);
     record.lines[position] = from.lines[there];
     if (record.factors != nullptr)
-      record.factors[position] = from.factors ? from.factors[there] : 1;
-    if (record.scores != nullptr) record.scores[position] = from.scores ? from.scores[there] : 0;
+      record.factors[position] = from.factors != nullptr ? from.factors[there] : 1;
+    if (record.scores != nullptr)
+      record.scores[position] = from.scores != nullptr ? from.scores[there] : 0;
     if (record.uses == nullptr) return;
     record.uses[position] = from.uses != nullptr ? from.uses[there] : (own.uses_ids ? 1 : 0);
   }

@@ -128,7 +128,8 @@ struct PoolRows : Forward {
     if (counts && pads && address != nullptr) --seen.lanes[kHits];
     if (counts && !pads && list.rows.in_host_tier(address)) ++seen.lanes[kHostHits];
     if (record.factors != nullptr) record.factors[position] = addend.factor;
-    if (record.scores != nullptr) record.scores[position] = span.scores ? span.scores[i] : 0;
+    if (record.scores != nullptr)
+      record.scores[position] = span.scores != nullptr ? span.scores[i] : 0;
     if (addresses != nullptr) addresses[position] = address;
     if (tables != nullptr) tables[position] = span.table;
     return addend;

@@ -49,13 +49,13 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
   void lookup(const Input& input, const Matrices& outputs, Stream stream) override {
     Visit visit(tables_, "lookup", stream, access_for_reading());
     const CallFeatures& call = line_up(visit, Purpose::kLookup, input, outputs);
-    if (!call.empty()) pool(visit, input, call, {}, true);
+    if (!call.lacks_features()) pool(visit, input, call, {}, true);
   }
 
   void read(const Input& input, const Matrices& outputs, Tape tape, Stream stream) override {
     Visit visit(tables_, "forward", stream, access_for_reading());
     const CallFeatures& call = line_up(visit, Purpose::kLookup, input, outputs);
-    if (!call.empty())
+    if (!call.lacks_features())
       pool(visit, input, call, record_on(visit, call, tape, call.contents()), false);
   }
 
@@ -63,7 +63,7 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
                         Stream stream) override {
     Visit visit(tables_, "backward", stream);
     const CallFeatures& call = line_up(visit, Purpose::kBackward, input, gradients);
-    if (call.empty()) return;
+    if (call.lacks_features()) return;
     Step step = step_on(record_on(visit, call, tape, {}));
     upload_.begin(tables_[0].borrow_scratch(visit, Upload::bytes_for(call)));
     step.lineup = upload_.put(call, step.record);
