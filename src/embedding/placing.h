@@ -74,7 +74,12 @@ struct PlaceRuns : Upsert {
     const auto note_misses = [&] {
       if (noted && duties.groups) record.notes[job].misses = misses;
     };
-    if (!duties.places || !live() || learner.role.frozen) return team.finish(note_misses);
+    if (!duties.places || !live() || learner.role.frozen) {
+      return team.finish([&] {
+        note_misses();
+        trusted_keys[job] = 0;
+      });
+    }
     if (slice.size == 0) {  // The clock still ticks, so that the shares of one table keep time.
       return team.finish([&] {
         if (uses_ids) ++state.pool.clock;
