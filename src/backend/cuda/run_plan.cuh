@@ -41,7 +41,7 @@ struct RunPlan {
 
   /// For each block of the second kernel: whole warps of them, and about a wave of blocks.
   uint32_t join_chunks() const {
-    const size_t warps = divide_up(most_chunks, 256 * kWarpSize);
+    const size_t warps = divide_up(most_chunks, size_t{256} * kWarpSize);
     return static_cast<uint32_t>(std::clamp<size_t>(warps * kWarpSize, kWarpSize, kJoinThreads));
   }
 

@@ -67,8 +67,9 @@ struct BagGroup {
     const Bag own =
         threadIdx.x < count ? pooler.bag(shared().list, first_bag + threadIdx.x) : Bag{0, 1, 0};
     shared().bags[threadIdx.x] = own;
-    const bool single = __syncthreads_and(own.end - own.begin == 1);
-    if (!single && __syncthreads_or(own.broken())) return fill_with_nan(*this);
+    const bool single = __syncthreads_and(static_cast<int>(own.end - own.begin == 1)) != 0;
+    if (!single && __syncthreads_or(static_cast<int>(own.broken())) != 0)
+      return fill_with_nan(*this);
     const Run items{bags[0].begin, bags[count - 1].end};
     if (items.end - items.begin > kItemSlots) return sum_long_bags(*this, pooler);
 
@@ -78,7 +79,7 @@ struct BagGroup {
           if (!searches) return single ? i - items.begin : 0;
           return last_not_above(count, i, [&](uint32_t b) { return bags[b].begin; });
         });
-    if (__syncthreads_or(lacks_rows)) return add_up_carefully(*this, single);
+    if (__syncthreads_or(static_cast<int>(lacks_rows)) != 0) return add_up_carefully(*this, single);
     add_up<false>(single);
   }
 
@@ -189,7 +190,8 @@ struct BagGroup {
       uint32_t piece = plan.rank();
       do {
         Sums sums = no_sums(bag);
-        for (Run some{bag.begin, bag.begin}; __any_sync(kAllLanes, some.end < bag.end);) {
+        for (Run some{bag.begin, bag.begin};
+             __any_sync(kAllLanes, static_cast<int>(some.end < bag.end)) != 0;) {
           some = {some.end, lesser(bag.end, some.end + room)};
           group.find(pooler, some, plan.rank(), plan.crew_size(), slot, piece == plan.rank(),
                      [&](uint32_t /*item*/) { return b; });

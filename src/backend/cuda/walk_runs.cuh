@@ -113,7 +113,7 @@ struct ChunkWalk {
       }
     }
     __syncwarp();
-    return __any_sync(kAllLanes, ends != 0);
+    return __any_sync(kAllLanes, static_cast<int>(ends != 0)) != 0;
   }
 
   /// Wider rows are summed twice, the second time from the cache.
