@@ -130,6 +130,7 @@ void bind_calls_on_features(nb::class_<EmbeddingCore>& embeddings) {
 void bind_calls_on_backlog(nb::class_<EmbeddingCore>& embeddings) {
   using detail::Scaling;
   embeddings.def("drop_gradients", &call_on_stream<&EmbeddingCore::drop_gradients>, WithoutGil())
+      .def("swap_backlog", &call_on_stream<&EmbeddingCore::swap_backlog>, WithoutGil())
       .def(
           "apply",
           [](EmbeddingCore& core, const Scaling& scaling, float lr, const Floats& lr_on_device,

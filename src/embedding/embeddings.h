@@ -98,6 +98,13 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     forget_backlog();
   }
 
+  void swap_backlog(Stream stream) override {
+    const CheckedGuard guard(tables_, "swap_backlog", stream);
+    guard.outside_capture("a read of the gradient, which waits");
+    std::swap(backlog_, other_backlog_);
+    forget_grouping();
+  }
+
   void keep(const Input& input, const Matrices& gradients, Tape tape, bool uses,
             Stream stream) override {
     CheckedGuard guard(tables_, "backward", stream);
@@ -355,6 +362,7 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   // Guarded by the tables' lock.
   Scratch scratch_{tables_[0].memory()};
   Backlog backlog_;
+  Backlog other_backlog_;
   uint64_t backlog_capture_ = 0;
   std::deque<Scratch> copies_;  // Under `accumulate`, one for each backward in the backlog.
   std::optional<Prepared> prepared_;

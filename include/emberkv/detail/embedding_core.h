@@ -133,6 +133,9 @@ class EmbeddingCore {
   virtual void keep(const Input& input, const Matrices& gradients, Tape tape, bool uses,
                     Stream stream) = 0;
 
+  /// Sets aside all that is kept, and brings back what the last such call set aside.
+  virtual void swap_backlog(Stream stream) = 0;
+
   /// Uses and inserts the kept ids as one forward would, and makes one update.
   virtual void apply(const Scaling& scaling, const Rate& rate, Stream stream) = 0;
 

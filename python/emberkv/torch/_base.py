@@ -23,8 +23,9 @@ from emberkv.torch._saving.checkpoint import CheckpointedModule
 from emberkv.torch._saving.dcp import ENTRY, parts_among
 from emberkv.torch._training.anchor import check_state
 from emberkv.torch._training.engine import Engine
-from emberkv.torch._training.parameter import AnchorParameter
+from emberkv.torch._training.parameter import AnchorParameter, AsPlainTensors
 from emberkv.torch._training.shared_memory import SharedStepCount
+from emberkv.torch._training.values import RowValues
 
 Module = TypeVar("Module", bound="TablesModule")
 
@@ -124,9 +125,11 @@ class TablesModule(CheckpointedModule, nn.Module):
         anchor = self._parameters["anchor"]
         if anchor is None:
             return NO_GRAD
-        learns = torch.is_grad_enabled() and anchor.requires_grad
+        with AsPlainTensors():
+            learns = torch.is_grad_enabled() and anchor.requires_grad
         if anchor is not (own := self._engine.anchor.parameter):
-            other_weights = type(anchor) is Tensor and not anchor.is_set_to(own)
+            is_copy = type(anchor) is RowValues
+            other_weights = is_copy or (type(anchor) is Tensor and not anchor.is_set_to(own))
             if learns or (other_weights and own.requires_grad):
                 raise RuntimeError(_REPLACED)
         if not learns:
@@ -139,7 +142,8 @@ class TablesModule(CheckpointedModule, nn.Module):
         engine = self._engine
         purpose = purpose_with_weights(call, purpose)
         if torch.compiler.is_compiling():
-            return self._widened(run_compiled(engine, call, purpose, engine.anchor.parameter))
+            with AsPlainTensors():
+                return self._widened(run_compiled(engine, call, purpose, engine.anchor.parameter))
         if torch.jit.is_tracing():
             raise RuntimeError("torch.jit.trace cannot record EmberKV's tables; use torch.compile")
         lookup = LocalLookup(engine, call, purpose)

@@ -171,6 +171,16 @@ def test_writing_through_numpy_raises(device):
         "(g * g).sum()",
         "(g / 2).abs().max()",
         "g.sum()",
+        "g.abs().mean()",
+        "g.abs().min()",
+        "(g + 1).sum()",
+        "g.std()",
+        "g.view(-1).median()",
+        "g.exp().norm()",
+        "(g == 0).float().mean()",
+        "g.sum(0)",
+        "g.norm(dim=1).sort().values",
+        "torch.histc(g, 5)",
         "g.isfinite().all()",
         "g.isnan().any()",
         "g.count_nonzero()",
@@ -286,14 +296,44 @@ def test_a_hook_on_the_output_reaches_the_rows(device):
     assert_twins(loop, device)
 
 
-def test_a_hook_on_the_parameter_may_only_look(device):
-    model, seen = make_ours(device), []
-    model.table.anchor.register_hook(seen.append)
-    train(model, optimizer := sgd(model), count=3)
-    assert len(seen) == 3
-    model.table.anchor.register_hook(lambda gradient: gradient.clamp(-1, 1))
-    with pytest.raises(RuntimeError, match="Hook the module's output"):
-        train(model, optimizer)
+@pytest.mark.parametrize("later", [False, True])
+def test_a_hook_on_the_parameter_sees_the_gradient_of_each_backward(device, later):
+    def loop(model):
+        def measure(gradient):
+            return gradient.norm(), gradient.abs().mean()
+
+        [parameter], optimizer, seen = model.table.parameters(), adagrad(model), []
+        parameter.register_hook(lambda g: seen.append(g.detach() if later else measure(g)))
+        for step, ids in enumerate(batches(model, 6), 1):
+            (model(ids) + model(ids // 2)).backward()
+            if step % 2 == 0:
+                optimizer.step()
+                optimizer.zero_grad()
+        return [*map(measure, seen[1::2])] if later else seen
+
+    assert_twins(loop, device)
+
+
+@pytest.mark.parametrize("hook", ["g.clamp(-1, 1)", "g.mul_(2)", "g.data.mul_(2) is None or None"])
+def test_a_hook_on_the_parameter_may_only_look(device, hook):
+    model = make_ours(device)
+    model.table.anchor.register_hook(eval(f"lambda g: {hook}"))
+    with pytest.raises(RuntimeError, match=r"Hook the module's output|Work on its output"):
+        train(model, sgd(model))
+
+
+def test_losses_weighed_by_the_gradients_that_autograd_grad_gives(device):
+    def loop(model):
+        [parameter], optimizer = model.table.parameters(), adagrad(model)
+        for ids in batches(model):
+            scores = model.score(ids)
+            losses = scores.square().mean(), scores.sin().mean()
+            a, b = [torch.autograd.grad(each, parameter, retain_graph=True)[0] for each in losses]
+            optimizer.zero_grad()
+            (losses[0] / a.norm() + losses[1] * (a * b).sum().sign() / b.abs().max()).backward()
+            optimizer.step()
+
+    assert_twins(loop, device)
 
 
 def test_the_norm_covers_several_modules(device):

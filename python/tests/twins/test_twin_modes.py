@@ -163,10 +163,14 @@ def test_weights_that_are_put_back_from_earlier_steps_raise(device, steps_first,
     train(model, optimizer := sgd(model), count=steps_first)
     earlier = [each.detach().clone() for each in model.parameters()]
     train(model, optimizer, count=16)
-    for parameter, value in zip(model.parameters(), earlier, strict=True):
-        parameter.detach().copy_(value)
-    with pytest.raises(RuntimeError, match=r"weight averaging.*load_state_dict"):
+
+    def put_back_and_use():
+        for parameter, value in zip(model.parameters(), earlier, strict=True):
+            parameter.detach().copy_(value)
         model(one_batch(model)) if then == "forward" else model.state_dict()
+
+    with pytest.raises(RuntimeError, match=r"weight averaging.*load_state_dict"):
+        put_back_and_use()
 
 
 def test_a_state_that_is_changed_in_place_raises(device):

@@ -19,6 +19,7 @@ from twinning import (
 def trained(device):
     """Returns a model, and a moving average of its parameters."""
     model = make_ours(device)
+    train(model, sgd(model), every_row=True)
     average = {name: each.detach().clone() for name, each in model.named_parameters()}
     train(model, sgd(model))
     for name, each in model.named_parameters():

@@ -1,7 +1,6 @@
 """A write to the parameter cannot reach the rows, so it raises. What changes no weight passes."""
 
 import copy
-import pickle
 
 import pytest
 import torch
@@ -20,7 +19,7 @@ from twinning import (
 
 from emberkv.torch._saving.in_memory import move
 
-WAY_OUT = r"train with a torch\.optim optimizer.*table\.assign|a torch\.optim optimizer applies it"
+WAY_OUT = r"train with a torch\.optim optimizer.*table\.assign"
 
 ALIASES = ["p", "p.data", "p.detach()", "p.data.view(-1, p.shape[1])", "p.detach().data"]
 UPDATES = [
@@ -103,8 +102,10 @@ def test_a_constraint_or_a_copy_raises(device, statement):
     assert_changes_rows_and_raises(change, device)
 
 
-def test_a_write_through_numpy_raises():
-    assert_changes_rows_and_raises(lambda model: write(model, "p.data.numpy()[:] = 1"), "cpu")
+@pytest.mark.parametrize("statement", ["p.data.numpy()[:] = 1", "p.detach().numpy()[:] *= 1"])
+def test_a_write_through_numpy_raises(statement):
+    with pytest.raises(ValueError, match="read-only"):
+        write(make_ours("cpu"), statement)
 
 
 @pytest.mark.parametrize("statement", ["p.data.clamp_(0, 1)", "p.data = p.data.clamp(0, 1)"])
@@ -183,13 +184,6 @@ def test_what_changes_no_weight_passes(device, statement):
     assert_twins(
         lambda model: train(model, sgd(model), lambda _: write(model, statement) or 0), device
     )
-
-
-def test_a_copy_of_the_parameters_data_is_a_plain_tensor(device):
-    data = make_ours(device).table.anchor.data
-    for each in (copy.deepcopy(data), pickle.loads(pickle.dumps(data)), data.clone()):
-        assert type(each) is torch.Tensor
-        assert each == data
 
 
 def test_lightning_may_take_the_parameter_out_of_shared_memory():

@@ -79,12 +79,19 @@ struct UpdateRule {
   template <int kCount>
   EMBERKV_SHARED void update(const float (&g)[kCount], float (&values)[kCount],
                              float (&first)[kCount], float (&second)[kCount]) const {
-    if (method == Method::kAdagrad) {
-      for (int c = 0; c < kCount; ++c) update_by_adagrad(g[c], values[c], first[c]);
-    } else if (method == Method::kAdam) {
-      for (int c = 0; c < kCount; ++c) update_by_adam(g[c], values[c], first[c], second[c]);
-    } else {
-      for (int c = 0; c < kCount; ++c) update_by_ftrl(g[c], values[c], first[c], second[c]);
+    switch (method) {
+      case Method::kAdagrad:
+        for (int c = 0; c < kCount; ++c) update_by_adagrad(g[c], values[c], first[c]);
+        break;
+      case Method::kAdam:
+        for (int c = 0; c < kCount; ++c) update_by_adam(g[c], values[c], first[c], second[c]);
+        break;
+      case Method::kFtrl:
+        for (int c = 0; c < kCount; ++c) update_by_ftrl(g[c], values[c], first[c], second[c]);
+        break;
+      case Method::kSgd:
+      case Method::kRowwiseAdagrad:
+        break;
     }
   }
 

@@ -11,6 +11,7 @@ from emberkv import _core
 from emberkv._device import capturing
 from emberkv.torch._call import KEEP, as_buffer, tape_for_fold
 from emberkv.torch._training.store import Store
+from emberkv.torch._training.values import Elements
 
 # Summing waits for the device, so it is put off until this many batches have come and are as large
 # as the sums so far, or until very many have come.
@@ -217,13 +218,15 @@ class Accumulation:
         norm: Tensor = torch.linalg.vector_norm(norms)
         return norm if store.ranks is None else store.ranks.total_norm(norm)
 
-    def whole_sums(self) -> list[Tensor]:
-        if self._store.ranks is not None and self._store.ranks.count > 1:
+    def elements(self, empty: bool) -> Elements:
+        store = self._store
+        if not empty and store.ranks is not None and store.ranks.count > 1:
             raise RuntimeError(
                 "of a sharded module's .grad only the 2-norm can be read, by all ranks together. "
                 "For this rank's part, call the module's gradient()"
             )
-        return [sums for _, sums in self.fold().values()]
+        size = sum([table.capacity * table.dim for table in store.tables])
+        return Elements.of([] if empty else [*self.fold().values()], size, store.anchor.parameter)
 
     def sums_to_change(self, scale: Scale) -> list[Tensor]:
         if scale is not getattr(self._store.anchor.parameter.grad, "scale", None):
@@ -254,3 +257,16 @@ class Accumulation:
             for tensor in self._held:
                 tensor.record_stream(torch.cuda.current_stream(store.device))
         return stream
+
+
+def sum_apart(store: Store, batches: list[Batch]) -> Elements:
+    """The gradient of these batches alone. Whatever waits for a step stays as it is."""
+    apart = Accumulation(store, CopyPolicy())
+    store.core.swap_backlog(store.stream())
+    try:
+        for batch in batches:
+            apart.add(batch)
+        return apart.elements(not batches)
+    finally:
+        apart.drop()
+        store.core.swap_backlog(store.stream())

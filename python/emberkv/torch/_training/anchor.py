@@ -1,7 +1,7 @@
 """A module's one parameter, which stands for its rows.
 
-It makes autograd reach the module, and shows which optimizer holds it. Its value means nothing, so
-code that computes with it or writes to it has missed the rows, and must not go unnoticed.
+It makes autograd reach the module, and shows which optimizer holds it. Code that writes to it, or
+takes a loss from it, has missed the rows and must not go unnoticed.
 """
 
 from collections.abc import Callable
@@ -12,12 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from emberkv._device import capturing
-from emberkv.torch._training.parameter import AnchorParameter, replace_untracked, untracked
+from emberkv.torch._training.parameter import AnchorParameter, owners, replace_untracked, untracked
+from emberkv.torch._training.values import RowValues
 
 #: The parameter is a matrix, for code that picks parameters by their dimensions.
 SHAPE = (1, 1)
 
-# Not 0, or a penalty would give it no gradient, and too small to show in a norm of all weights.
+# Not 0, or a penalty would give it no gradient.
 _VALUE = 2.0**-20
 
 _WRITTEN = (
@@ -47,36 +48,34 @@ _HOOKED = (
 )
 
 
-class _ValueCheck:
-    """Raises once a tensor is seen to have another value than it should.
+class _UseCheck:
+    """Raises once the parameter is seen to get a gradient of its own.
 
     The host must not wait for a GPU, so there it looks now and then, and learns a little late.
     """
 
-    def __init__(self, message: str) -> None:
-        self._message = message
+    def __init__(self) -> None:
         self._calls = 0
-        self._copy: tuple[Tensor, float, Any] | None = None
+        self._copy: tuple[Tensor, Any] | None = None
 
-    def expect(self, tensor: Tensor, value: float, wait: bool = False) -> None:
-        if not tensor.is_cuda:
-            return self._compare(tensor, value)
+    def __call__(self, gradient: Tensor) -> None:
+        if not gradient.is_cuda or type(gradient) is not Tensor:
+            return self._expect_zero(gradient)
         self._calls += 1
-        due = wait or self._calls <= 4 or self._calls % 64 == 0
-        if (not due and self._copy is None) or capturing(str(tensor.device)):
+        due = self._calls <= 4 or self._calls % 64 == 0
+        if (not due and self._copy is None) or capturing(str(gradient.device)):
             return
-        if self._copy is not None and self._copy[2].query():
-            (copy, expected, _), self._copy = self._copy, None
-            self._compare(copy, expected)
-        if wait:
-            self._compare(tensor, value)
-        elif due and self._copy is None:
-            copy = tensor.detach().to("cpu", non_blocking=True)
-            self._copy = copy, value, torch.cuda.current_stream(tensor.device).record_event()
+        if self._copy is not None and self._copy[1].query():
+            (copy, _), self._copy = self._copy, None
+            self._expect_zero(copy)
+        if due and self._copy is None:
+            copy = gradient.detach().to("cpu", non_blocking=True)
+            self._copy = copy, torch.cuda.current_stream(gradient.device).record_event()
 
-    def _compare(self, tensor: Tensor, value: float) -> None:
-        if tensor.item() != value:
-            raise RuntimeError(self._message)
+    @staticmethod
+    def _expect_zero(gradient: Tensor) -> None:
+        if gradient.any():
+            raise RuntimeError(_USED)
 
 
 class Anchor:
@@ -98,17 +97,17 @@ class Anchor:
             self.parameter.grad = None
             replace_untracked(self.parameter, torch.full_like(self._zero, _VALUE))
             self._in_state.data = self._zero.clone()
-        self._writes, self._uses = _ValueCheck(_WRITTEN), _ValueCheck(_USED)
+        self.check_unused = _UseCheck()
 
     def reset(self) -> None:
         """Forgets the writes so far, as when all rows have been replaced."""
         with torch.inference_mode(False):
-            if self.parameter._version != self._version:  # It may have another shape by now.
+            if self.is_written():  # It may have another shape by now.
                 replace_untracked(self.parameter, torch.empty_like(self._zero))
             self._in_state = self._zero.clone()
         untracked(self.parameter).fill_(_VALUE)
         self._version = self.parameter._version
-        self._writes, self._uses = _ValueCheck(_WRITTEN), _ValueCheck(_USED)
+        self.check_unused = _UseCheck()
 
     def for_state_dict(self, fingerprint: int) -> Tensor:
         """A write to it shows that the program takes the state's tensors for the module's own."""
@@ -122,32 +121,28 @@ class Anchor:
         hooks = self.parameter._backward_hooks
         for key, hook in (hooks or {}).items():
             if not hasattr(hook, "only_looks"):
-                hooks[key] = _only_looking(hook)  # type: ignore[index]
+                hooks[key] = _only_looking(hook, id(self.parameter))  # type: ignore[index]
         return self._zero.detach()
 
     def check_state_unwritten(self) -> None:
         if self._in_state._version > 0:
             raise RuntimeError(_STATE_WRITTEN)
 
-    def check_unwritten(self, wait: bool) -> None:
-        """Raises once for a write. The rows are whole, so the program may then go on."""
-        try:
-            if self.parameter._version != self._version:
-                raise RuntimeError(_WRITTEN)
-            self._writes.expect(self.parameter, _VALUE, wait)  # NumPy's writes have no version.
-        except RuntimeError:
-            self.reset()
-            raise
+    def is_written(self) -> bool:
+        return self.parameter._version != self._version
 
-    def check_unused(self, gradient: Tensor) -> None:
-        self._uses.expect(gradient, 0)
+    def check_unwritten(self) -> None:
+        """Raises once for a write. The rows are whole, so the program may then go on."""
+        if self.is_written():
+            self.reset()
+            raise RuntimeError(_WRITTEN)
 
 
 def check_state(entry: Tensor, fingerprint: int) -> None:
     """Arithmetic on a state's floats, as in averaging checkpoints, has missed the rows."""
     if entry.is_meta or isinstance(entry, nn.Parameter):  # As under keep_vars=True.
         return
-    if entry.item() != _mark(fingerprint):
+    if isinstance(entry, RowValues) or entry.item() != _mark(fingerprint):
         raise ValueError(_STATE_COMPUTED)
 
 
@@ -156,12 +151,13 @@ def _mark(fingerprint: int) -> float:
     return (128 + fingerprint % 128) / 2.0 ** (8 + fingerprint // 128 % 8)
 
 
-def _only_looking(hook: Callable[[Tensor], Any]) -> Callable[[Tensor], None]:
+def _only_looking(hook: Callable[[Tensor], Any], parameter_id: int) -> Callable[[Tensor], None]:
     @wraps(hook)
     def look(gradient: Tensor) -> None:
-        copy = gradient.clone()
-        result = hook(copy)
-        if (result is not None and result is not copy) or copy._version > 0:
+        staged = owners[parameter_id].staged_gradient()
+        shown = gradient.clone() if staged is None else staged
+        result = hook(shown)
+        if (result is not None and result is not shown) or shown._version > 0:
             raise RuntimeError(_HOOKED)
 
     look.only_looks = True  # type: ignore[attr-defined]

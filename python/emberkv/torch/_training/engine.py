@@ -16,12 +16,15 @@ from emberkv._optimizers import SGD, Optimizer
 from emberkv.torch._call import UPDATE, WEIGHTS_ONLY, as_buffer
 from emberkv.torch._config import ModuleConfig, TableConfig
 from emberkv.torch._training.accumulation import Batch
+from emberkv.torch._training.anchor import SHAPE
+from emberkv.torch._training.parameter import owners
 from emberkv.torch._training.pending import Pending
 from emberkv.torch._training.rules import OWN_RATE, Rules
 from emberkv.torch._training.shared_memory import SharedStepCount
 from emberkv.torch._training.step_hooks import step_with_holders
 from emberkv.torch._training.store import Store
 from emberkv.torch._training.unstepped import UnsteppedCheck
+from emberkv.torch._training.values import Elements, RowValues
 
 _engines: weakref.WeakValueDictionary[int, Engine] = weakref.WeakValueDictionary()
 
@@ -50,6 +53,7 @@ class Engine(Store):
         self.unstepped = UnsteppedCheck(self.pending, self.rules)
         self.shared_steps: SharedStepCount | None = None
         step_with_holders(self.anchor.parameter, self.step)
+        owners[id(self.anchor.parameter)] = self
 
         number = secrets.randbits(63)  # So that a graph from another process finds no engine.
         with torch.inference_mode(False):
@@ -67,7 +71,7 @@ class Engine(Store):
         if purpose > WEIGHTS_ONLY:
             self._check_replicas()
             self.pending.before_forward()
-        self._check_rows_are_current(wait=False)
+        self._check_rows_are_current()
         buffers = [*map(as_buffer, outputs)]
         if tape is None:
             self.core.lookup(input, buffers, self.stream())
@@ -99,21 +103,34 @@ class Engine(Store):
                 self.shared_steps.note_step()
         self.pending.step(rate, optimizer)
 
+    def rows(self) -> RowValues | None:
+        """What the parameter reads as. After a write that is its own value, until that raises."""
+        if not self.shared.accumulate or self.anchor.is_written():
+            return None
+        return RowValues(self._held_rows, SHAPE, self.anchor.parameter)
+
+    def _held_rows(self) -> Elements:
+        exports = [map(torch.as_tensor, table.export()[:2]) for table in self.tables]
+        return Elements.of([(ids, rows) for ids, rows in exports], 0, self.anchor.parameter)
+
+    def staged_gradient(self) -> RowValues | None:
+        return self.pending.staged() if self.shared.accumulate else None
+
     def check_before_saving(self) -> None:
         self.core.check(self.stream())
         self.unstepped.check()
-        self._check_rows_are_current(wait=True)
+        self._check_rows_are_current()
 
     def note_rows_replaced(self) -> None:
         self.anchor.reset()
         if self.shared_steps is not None:
             self.shared_steps.catch_up()
 
-    def _check_rows_are_current(self, wait: bool) -> None:
+    def _check_rows_are_current(self) -> None:
         """Raises if something meant to change the rows, and missed them."""
         self.anchor.check_state_unwritten()
         if self.shared.accumulate:
-            self.anchor.check_unwritten(wait)
+            self.anchor.check_unwritten()
         if self.shared_steps is not None:
             self.shared_steps.check()
 

@@ -1,8 +1,7 @@
 """What a module's parameter has for its `.grad`: a tensor that stands for the rows' gradient.
 
 It sees what is done to it. Scaling it is only noted, for the step to apply, and its norm is
-computed only when someone asks. Whatever else reads it gets the sums of the ids that have any,
-since all other rows' gradients are zero. What cannot be done exactly raises.
+computed only when someone asks. What cannot be done exactly raises.
 """
 
 from __future__ import annotations
@@ -18,22 +17,23 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._foreach_utils import _foreach_supported_types
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 from emberkv.torch._training.accumulation import Accumulation, Scale
 from emberkv.torch._training.anchor import SHAPE
+from emberkv.torch._training.values import Elements, RowValues, compute, refusal, shape_of_alias
 
 aten = torch.ops.aten
 
 
-class RowGradient(Tensor):
+class RowGradient(RowValues):
     scale: Scale
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-
-    def __new__(cls, scale: Scale, device: torch.device) -> RowGradient:
+    def __new__(
+        cls, scale: Scale, device: torch.device, shape: Sequence[int] = SHAPE
+    ) -> RowGradient:
         gradient: RowGradient = Tensor._make_wrapper_subclass(
-            cls, SHAPE, dtype=torch.float32, device=device
+            cls, shape, dtype=torch.float32, device=device
         )
         gradient.scale = scale
         return gradient
@@ -49,47 +49,36 @@ class RowGradient(Tensor):
     @data.setter
     def data(self, other: Tensor) -> None:
         if _assign(aten.copy_, self, other) is NotImplemented:
-            raise _refusal("setting .data")
+            raise refusal("setting .data")
 
     @classmethod
     @torch.compiler.disable
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if (shape := shape_of_alias(op, args)) is not None:
+            return RowGradient(args[0].scale, args[0].device, shape)
         handler = None if "out" in kwargs else _HANDLERS.get(op.overloadpacket)
         if torch._C._current_graph_task_id() != -1:
             handler = _HANDLERS_IN_BACKWARD.get(op, handler)
         result = NotImplemented if handler is None else handler(op, *args, **kwargs)
-        return _read(op, args, kwargs) if result is NotImplemented else result
-
-    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
-        return "RowGradient(see the module's gradient() for its ids and sums)"
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        raise _refusal("copying or pickling")
-
-    def __deepcopy__(self, memo: Any) -> Any:
-        return self.clone()
-
-    def tolist(self) -> Any:
-        return self.read_values().tolist()
-
-    def numpy(self, *, force: bool = False) -> Any:
-        values = self.read_values().numpy(force=force)
-        values.flags.writeable = False
-        return values
+        if result is not NotImplemented:
+            return result
+        if op.overloadpacket in _REPLACEMENTS:
+            raise refusal(op.overloadpacket)
+        return compute(op, args, kwargs)
 
     def is_empty(self) -> bool:
         scale = self.scale
         return scale.zeroed or scale.accumulation.is_empty(scale.version)
 
     def with_scale(self, scale: Scale) -> RowGradient:
-        return RowGradient(scale, self.device)
+        return RowGradient(scale, self.device, self.shape)
 
     def multiply_by(self, other: Any, divides: bool = False) -> None:
         scale = self.scale
         scale.norm = None
-        if isinstance(other, RowGradient) or (isinstance(other, Tensor) and other.numel() != 1):
-            raise _refusal("multiplying by a tensor")
+        if isinstance(other, RowValues) or (isinstance(other, Tensor) and other.numel() != 1):
+            raise refusal("multiplying by a tensor")
         if not isinstance(other, Tensor) or (other.is_cpu and not self.is_cpu):
             number = float(other)
             scale.factor *= (1 / number if number else math.inf) if divides else number
@@ -111,13 +100,9 @@ class RowGradient(Tensor):
             return torch.zeros((), dtype=torch.float32, device=self.device)
         return self.accumulation.norm(self.scale) if norm is None else norm
 
-    def read_values(self) -> Tensor:
-        """The elements that are not zero, and perhaps some that are."""
-        zero = torch.zeros(1, dtype=torch.float32, device=self.device)
-        if self.is_empty():
-            return zero
-        sums = [each.flatten() for each in self.accumulation.whole_sums()]
-        return self.scale.applied_to(torch.cat(sums if any(map(len, sums)) else [zero]))
+    def elements(self) -> Elements:  # type: ignore[override]
+        elements = self.accumulation.elements(self.is_empty())
+        return elements._replace(values=self.scale.applied_to(elements.values))
 
 
 def _untraced(name: str) -> Any:
@@ -127,49 +112,16 @@ def _untraced(name: str) -> Any:
 # Dynamo cannot follow the operators that a subclass inherits.
 for _name in ("add", "sub", "mul", "truediv", "pow"):
     for _method in (f"__{_name}__", f"__r{_name}__", f"__i{_name}__"):
-        setattr(RowGradient, _method, _untraced(_method))
+        setattr(RowValues, _method, _untraced(_method))
 
 # Or one of these in a list would cost all other gradients their fused kernels.
 _foreach_supported_types.append(RowGradient)  # type: ignore[arg-type]
 
 
-def _refusal(what: Any) -> RuntimeError:
-    return RuntimeError(
-        f"{what} cannot be done to the gradient of an EmberKV module's rows. It can be read, "
-        "scaled, zeroed and clamped in place, and a torch.optim optimizer applies it. For anything "
-        "else, leave the module's parameter out and work on the gradient of its output"
-    )
-
-
+# These are meant to replace `.grad`, so they fail at once and not in the step.
 _REPLACEMENTS = {aten.clamp, aten.clamp_min, aten.clamp_max, aten.sign, aten.nan_to_num}
 
-
-def _read(op: Any, args: Any, kwargs: Any) -> Any:
-    # What is written to a view would be lost, and so would what is meant to replace `.grad`.
-    if op._schema.is_mutable or op.is_view or op.overloadpacket in _REPLACEMENTS:
-        raise _refusal(op.overloadpacket)
-    # Its elements have no fixed places, so they cannot be paired with another tensor's.
-    plain = [each for each in tree_leaves(args) if type(each) is not RowGradient]
-    pairs = torch.Tag.pointwise in op.tags or op.overloadpacket == aten.rsub
-    if pairs and any(getattr(each, "ndim", 0) > 0 for each in plain):
-        raise _refusal(f"{op.overloadpacket} with another tensor")
-    args, kwargs = tree_map_only(RowGradient, RowGradient.read_values, (args, kwargs))
-    return op(*args, **kwargs)
-
-
 # Each handler takes an operator and its arguments, and may return NotImplemented.
-
-
-def _alias(op: Any, gradient: RowGradient) -> Any:
-    return gradient.with_scale(gradient.scale)
-
-
-def _view(op: Any, gradient: RowGradient, size: Any, *unused: Any) -> Any:
-    return _alias(op, gradient) if size in ([-1], [1], [*SHAPE]) else NotImplemented
-
-
-def _slice(op: Any, gradient: RowGradient, *bounds: Any) -> Any:
-    return _alias(op, gradient) if bounds == (0, 0, sys.maxsize) else NotImplemented
 
 
 def _assign(op: Any, target: Any, source: Any, *unused: Any) -> Any:
@@ -211,7 +163,7 @@ def _scale_in_place(op: Any, gradient: Any, other: Any, **rounding: Any) -> Any:
 def _scale(op: Any, gradient: Any, other: Any, **rounding: Any) -> Any:
     if "mul" in op.__name__ and isinstance(other, RowGradient):
         gradient, other = other, gradient
-    if not isinstance(gradient, RowGradient) or isinstance(other, RowGradient):
+    if not isinstance(gradient, RowGradient) or isinstance(other, RowValues):
         return NotImplemented
     return _scale_in_place(op, _clone(op, gradient), other, **rounding)
 
@@ -283,15 +235,12 @@ def _unscale(op: Any, tensors: Sequence[Tensor], overflow: Tensor, inverse: Tens
 
 
 _HANDLERS: dict[Any, Callable[..., Any]] = {
-    **dict.fromkeys((aten.detach, aten.alias), _alias),
     **dict.fromkeys((aten.zero_, aten.fill_), _zero),
     **dict.fromkeys((aten.mul_, aten.div_), _scale_in_place),
     **dict.fromkeys((aten.mul, aten.div), _scale),
     **dict.fromkeys((aten.clamp_, aten.clamp_min_, aten.clamp_max_), _clamp),
     **dict.fromkeys((aten.linalg_vector_norm, aten.norm), _norm),
     **dict.fromkeys((aten.neg, aten.neg_), _negate),
-    **dict.fromkeys((aten.view, aten._reshape_alias), _view),
-    aten.slice: _slice,
     aten.copy_: _assign,
     aten.clone: _clone,
     aten._foreach_zero_: _for_each(Tensor.zero_),
@@ -312,7 +261,7 @@ def _accumulate(op: Any, gradient: Any, other: Any, **named: Any) -> Any:
     if not isinstance(gradient, RowGradient) or isinstance(other, RowGradient) or named:
         return NotImplemented
     gradient.accumulation.check_arrival(other)
-    return gradient if op._schema.is_mutable else _alias(op, gradient)
+    return gradient if op._schema.is_mutable else gradient.with_scale(gradient.scale)
 
 
 def _copy(op: Any, target: Tensor, *unused: Any) -> Any:

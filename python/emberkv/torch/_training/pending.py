@@ -15,9 +15,11 @@ import torch
 from torch import Tensor
 
 from emberkv._device import capturing
-from emberkv.torch._training.accumulation import Accumulation, Batch, CopyPolicy, Scale
+from emberkv.torch._training.accumulation import Accumulation, Batch, CopyPolicy, Scale, sum_apart
+from emberkv.torch._training.anchor import SHAPE
 from emberkv.torch._training.gradient import RowGradient
 from emberkv.torch._training.store import Store
+from emberkv.torch._training.values import RowValues
 
 _CAPTURE_ALL = (
     "a CUDA graph has captured the backward of an EmberKV module without its step, so replays "
@@ -76,6 +78,11 @@ class Pending:
             _after_backward(partial(self._end, task, capturing(self._store.device)))
         self._staged[task].append(batch)
 
+    def staged(self) -> RowValues:
+        """The gradient of the backward that is running. It is summed only if it is read."""
+        batches = [each.copied() for each in self._staged.get(torch._C._current_graph_task_id(), [])]
+        return RowValues(partial(sum_apart, self._store, batches), SHAPE, self.parameter)
+
     @torch.compiler.disable  # A compiled function may call backward().
     def _commit(self) -> None:
         store, task = self._store, torch._C._current_graph_task_id()
@@ -128,7 +135,7 @@ class Pending:
         if self._graph_lacks_step and not capturing(self._store.device):
             raise RuntimeError(_CAPTURE_ALL)
         awaited = self._left_out or (self._accumulation and self._accumulation.holds_any())
-        if type(self.parameter.grad) is Tensor and awaited:
+        if awaited and type(self.parameter.grad) in (Tensor, RowValues):
             raise RuntimeError(
                 "the .grad of an EmberKV module's parameter was replaced by a plain tensor, which "
                 "has no gradient for the rows. Let backward() set it, and change it in place"
