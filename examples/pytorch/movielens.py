@@ -28,13 +28,16 @@ COLUMNS = {"userid": ID, "movieid": ID, "rating": RATING}
 class DeepFM(nn.Module):
     """Each field has a table, whose rows are a weight and then the factors."""
 
-    def __init__(self, tables: list[nn.Module]) -> None:
+    def __init__(self, tables: list[nn.Module], fields: int = 2) -> None:
         super().__init__()
         self.tables = nn.ModuleList(tables)
-        self.deep = nn.Sequential(nn.Linear(len(tables) * FACTORS, 64), nn.ReLU(), nn.Linear(64, 1))
+        self.deep = nn.Sequential(nn.Linear(fields * FACTORS, 64), nn.ReLU(), nn.Linear(64, 1))
+
+    def embed(self, ids: Tensor) -> Tensor:
+        return torch.stack([table(its) for table, its in zip(self.tables, ids.T, strict=True)], 1)
 
     def forward(self, ids: Tensor) -> Tensor:
-        rows = torch.stack([table(its) for table, its in zip(self.tables, ids.T, strict=True)], 1)
+        rows = self.embed(ids)
         weights, factors = rows[:, :, 0], rows[:, :, 1:]
         pairs = (factors.sum(1).square() - factors.square().sum(1)).sum(1) / 2
         return weights.sum(1) + pairs + self.deep(factors.flatten(1)).squeeze(1)
@@ -128,15 +131,20 @@ def read_ratings(path: str) -> tuple[Tensor, Tensor]:
     return torch.stack(numbers, 1), (ratings >= LIKED).float()
 
 
+def ratings_or_exit(path: str, device: str) -> tuple[Tensor, Tensor]:
+    try:
+        ids, clicks = read_ratings(path)
+    except (OSError, OverflowError, ValueError, csv.Error) as error:
+        sys.exit(f"cannot read {path}: {error}")
+    return ids.to(device), clicks.to(device)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ratings", help="a CSV file with the columns userId, movieId and rating")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     arguments = parser.parse_args()
-    try:
-        ids, clicks = (part.to(arguments.device) for part in read_ratings(arguments.ratings))
-    except (OSError, OverflowError, ValueError, csv.Error) as error:
-        sys.exit(f"cannot read {arguments.ratings}: {error}")
+    ids, clicks = ratings_or_exit(arguments.ratings, arguments.device)
     for name, make_table in TABLES.items():
         print(f"{name:13} test AUC {score(make_table, ids, clicks):.4f}")
 

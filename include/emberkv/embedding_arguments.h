@@ -77,9 +77,9 @@ struct Column {
 /// A handle to a list of Columns, from Embeddings::layout(). Pooled columns lie side by side in an
 /// output of batch.bags rows. Unpooled ones give batch.size rows, one for each id.
 struct Layout {
-  const void* owner = nullptr;  ///< Internal: the Embeddings that made it.
-  std::size_t number = 0;       ///< Internal: its index there.
-  std::size_t width = 0;        ///< Floats in a row of the output.
+  const void* owner = nullptr;   ///< Internal: the Embeddings that made it.
+  const void* stored = nullptr;  ///< Internal: what they keep of it.
+  std::size_t width = 0;         ///< Floats in a row of the output.
 };
 
 /// One feature's output, or its gradient: Feature::output_rows() rows of the table's dim floats.

@@ -84,7 +84,7 @@ class Embeddings {
   /// Returns the Layout for these columns, which is valid for as long as this object. Waits the
   /// first time that it is given them. Throws InvalidArgument if there are none, if two name the
   /// same feature, if only some are pooled, or if unpooled ones differ in dim.
-  Layout layout(const std::vector<Column>& columns) { return core_->layout(columns); }
+  Layout layout(const std::vector<Column>& columns) { return core_->layout(columns, false); }
 
   /// Does lookup() on a flat batch. `output` has rows of layout.width floats: batch.bags of them if
   /// the columns are pooled, and batch.size if not. Throws InvalidArgument if the batch lacks a

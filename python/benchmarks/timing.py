@@ -84,10 +84,13 @@ def eager(driver: Driver, training: bool = True) -> Runner:
 
 
 def graphed(driver: Driver, training: bool = True) -> Runner:
-    """A call copies the ids and replays."""
-    runner = eager(driver, training)
     ids = driver.ids(driver.work.draw())
-    batch, graph, stream = driver.batch(ids), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    return replayed(eager(driver, training), ids, driver.batch).after(driver.ids)
+
+
+def replayed(runner: Runner, ids: Tensor, batch_of: Callable[[Tensor], Any]) -> Runner:
+    """A call copies fresh ids to `ids`, and replays a graph of the runner's call on their batch."""
+    batch, graph, stream = batch_of(ids), torch.cuda.CUDAGraph(), torch.cuda.Stream()
     wait()
     with runner.context(), torch.cuda.stream(stream):
         for _ in range(WARM_UP):
@@ -100,4 +103,4 @@ def graphed(driver: Driver, training: bool = True) -> Runner:
         ids.copy_(fresh)
         graph.replay()
 
-    return Runner(driver.ids, replay)
+    return Runner(lambda fresh: fresh, replay)

@@ -31,7 +31,6 @@ InputViews flat_input(const Layout& layout, std::size_t features, std::size_t ba
                       const Offsets& offsets, const Floats& weights, const ScoresIn& scores) {
   const Batch batch = batch_of(ids, scores);
   return {{},
-          {},
           layout,
           {batch.keys, batch.size, features, bags, offsets.data(), weights.data(), batch.scores}};
 }
@@ -88,7 +87,7 @@ void bind_arguments(nb::module_& module) {
 template <auto kCall>
 void call_with_tape(EmbeddingCore& core, const InputViews& input, const Arrays& matrices,
                     const Bytes& tape, StreamHandle stream) {
-  (core.*kCall)(input, input.matrices(matrices), tape_of(tape), stream_of(stream));
+  (core.*kCall)(input, MatrixViews(matrices), tape_of(tape), stream_of(stream));
 }
 
 /// For the calls that take plain arguments, and then a stream.
@@ -106,22 +105,20 @@ void bind_calls_on_features(nb::class_<EmbeddingCore>& embeddings) {
       .def(
           "lookup",
           [](EmbeddingCore& core, const InputViews& input, const Arrays& outputs,
-             StreamHandle stream) {
-            core.lookup(input, input.matrices(outputs), stream_of(stream));
-          },
+             StreamHandle stream) { core.lookup(input, MatrixViews(outputs), stream_of(stream)); },
           WithoutGil())
       .def(
           "keep",
           [](EmbeddingCore& core, const InputViews& input, const Arrays& gradients,
              const Bytes& tape, bool uses, StreamHandle stream) {
-            core.keep(input, input.matrices(gradients), tape_of(tape), uses, stream_of(stream));
+            core.keep(input, MatrixViews(gradients), tape_of(tape), uses, stream_of(stream));
           },
           WithoutGil())
       .def(
           "weight_gradients",
           [](EmbeddingCore& core, const InputViews& input, const Arrays& gradients,
              const Bytes& tape, const Dense<float>& out, StreamHandle stream) {
-            core.weight_gradients(input, input.matrices(gradients), tape_of(tape), out.data(),
+            core.weight_gradients(input, MatrixViews(gradients), tape_of(tape), out.data(),
                                   stream_of(stream));
           },
           WithoutGil());

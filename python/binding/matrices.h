@@ -35,12 +35,6 @@ class MatrixViews {
     }
   }
 
-  /// Dense matrices that begin at these floats of one array.
-  MatrixViews(float* all, const std::vector<std::size_t>& starts) {
-    matrices_.reserve(starts.size());
-    for (const std::size_t start : starts) matrices_.push_back({all + start});
-  }
-
   operator detail::Matrices() const { return {matrices_, type_}; }
 
  private:
@@ -50,19 +44,16 @@ class MatrixViews {
 
 /// Python keeps the arrays alive for as long as a call may read them.
 struct InputViews {
-  operator detail::Input() const { return layout ? detail::Input(*layout, batch) : features; }
-
-  MatrixViews matrices(const Arrays& arrays) const {
-    if (starts.empty()) return MatrixViews(arrays);
-    const auto& rows = arrays.at(0);
-    return {rows ? static_cast<float*>(rows->data()) : nullptr, starts};
+  operator detail::Input() const {
+    detail::Input input = layout ? detail::Input(*layout, batch) : features;
+    input.scatter = scatter;
+    return input;
   }
 
   std::vector<Feature> features;
-  // For an owner's Requests, whose rows all lie in one array.
-  std::vector<std::size_t> starts = {};
   std::optional<Layout> layout = {};
   FlatBatch batch = {};
+  detail::Scatter scatter = {};
 };
 
 }  // namespace emberkv::python

@@ -1,45 +1,69 @@
-// A sharded step: the asker's side and the owner's. See src/routing/router.h.
+// A sharded step: the requester's side and the owner's. See src/routing/router.h.
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
+#include <utility>
+
 #include "python/binding/matrices.h"
+#include "src/batch/share_hash.h"
 #include "src/routing/router.h"
 
 namespace emberkv::python {
 namespace {
 
-using detail::Requests;
 using detail::Route;
-using detail::RoutedTable;
+using detail::RouteFor;
 using detail::Router;
-using detail::SendBuffers;
-using namespace nb::literals;  // NOLINT(google-build-using-namespace)
+using Pair = std::pair<std::int64_t, std::int64_t>;
 
-void bind_route(nb::module_& module) {
-  nb::class_<Route>(module, "Route")
-      .def("bytes", &Route::bytes)
+std::byte* block_of(const Bytes& memory) { return reinterpret_cast<std::byte*>(memory.data()); }
+
+void bind_ids(nb::class_<Route>& routes) {
+  routes.def("tables", &Route::tables)
+      .def("safe_room",
+           [](const Route& route) { return Pair{route.safe_room().ids, route.safe_room().pieces}; })
+      .def("plan_bytes", &Route::plan_bytes)
+      .def("unpack_bytes", &Route::unpack_bytes)
       .def(
           "plan",
-          [](Route& route, const Bytes& memory, const Dense<std::int64_t>& counts,
-             const Dense<Key>& ids, const ScoresOut& scores, std::int64_t note,
+          [](Route& route, const Bytes& memory, RouteFor purpose, StreamHandle stream) {
+            route.plan(block_of(memory), purpose, stream_of(stream));
+          },
+          WithoutGil())
+      .def(
+          "pack",
+          [](Route& route, Pair room, Pair terms, const Dense<std::int64_t>& messages,
              StreamHandle stream) {
-            route.plan(reinterpret_cast<std::byte*>(memory.data()),
-                       {counts.data(), ids.data(), reinterpret_cast<Score*>(scores.data()), note},
+            route.pack({room.first, room.second}, {terms.first, terms.second}, messages.data(),
                        stream_of(stream));
           },
-          "memory"_a, "counts"_a, "ids"_a, "scores"_a.none(), "note"_a, "stream"_a, WithoutGil())
+          WithoutGil())
+      .def(
+          "unpack",
+          [](Route& route, const Dense<const std::int64_t>& messages, const Layout& layout,
+             const Dense<std::int64_t>& memory, StreamHandle stream) {
+            auto* block = reinterpret_cast<std::byte*>(memory.data());
+            const detail::Input input =
+                route.unpack(messages.data(), layout, block, stream_of(stream));
+            return InputViews{{}, input.layout, input.batch, input.scatter};
+          },
+          WithoutGil());
+}
+
+void bind_rows(nb::class_<Route>& routes) {
+  routes
       .def(
           "spread",
-          [](Route& route, const Dense<const float>& rows, const Arrays& outputs,
-             StreamHandle stream) {
-            route.spread(rows.data(), MatrixViews(outputs), stream_of(stream));
+          [](Route& route, const Arrays& rows, const Arrays& outputs, StreamHandle stream) {
+            route.spread(MatrixViews(rows), MatrixViews(outputs), stream_of(stream));
           },
           WithoutGil())
       .def(
           "collect",
-          [](Route& route, const Arrays& gradients, float scale, const Dense<float>& sums,
+          [](Route& route, const Arrays& gradients, float scale, const Arrays& sums,
              StreamHandle stream) {
-            route.collect(MatrixViews(gradients), scale, sums.data(), stream_of(stream));
+            route.collect(MatrixViews(gradients), scale, MatrixViews(sums), stream_of(stream));
           },
           WithoutGil())
       .def(
@@ -53,28 +77,26 @@ void bind_route(nb::module_& module) {
 }  // namespace
 
 void bind_routing(nb::module_& module) {
-  bind_route(module);
-  nb::class_<RoutedTable>(module, "RoutedTable")
-      .def(nb::init<std::uint32_t, bool, bool, std::optional<Key>>(), "dim"_a, "takes_scores"_a,
-           "keeps_repeats"_a, "padding_id"_a.none());
+  module.def("capacity_of_share", detail::capacity_of_share);
+  nb::enum_<RouteFor>(module, "RouteFor")
+      .value("rows", RouteFor::kRows)
+      .value("gradients", RouteFor::kGradients)
+      .value("uses", RouteFor::kUses);
+  nb::class_<Route> routes(module, "Route");
+  bind_ids(routes);
+  bind_rows(routes);
   nb::class_<Router>(module, "Router")
-      .def(nb::init<std::vector<RoutedTable>, std::uint32_t>())
-      .def_ro_static("HEADER", &SendBuffers::kHeader)
+      .def(nb::init<const detail::EmbeddingCore&, std::uint32_t>(), nb::keep_alive<1, 2>())
+      .def_ro_static("HEADER_WORDS", &detail::MessageFormat::kHeaderWords)
+      .def("order", &Router::order)
+      .def("message_words",
+           [](const Router& router, Pair room) {
+             return router.format({room.first, room.second}).words();
+           })
       .def(
           "route",
-          [](Router& router, const InputViews& input, int gpu) {
-            return router.route(input.features, gpu);
-          },
-          nb::keep_alive<0, 1>())
-      .def(
-          "requests",
-          [](const Router& router, const Dense<const std::int64_t, nb::device::cpu>& counts,
-             const Keys& ids, const ScoresIn& scores) {
-            const Batch batch = batch_of(ids, scores);
-            Requests requests = router.requests(counts.data(), batch.keys, batch.scores);
-            return InputViews{std::move(requests.features), std::move(requests.starts)};
-          },
-          "counts"_a, "ids"_a, "scores"_a.none());
+          [](const Router& router, const InputViews& input) { return router.route(input); },
+          nb::keep_alive<0, 1>());
 }
 
 }  // namespace emberkv::python

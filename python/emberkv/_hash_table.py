@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 Array = TypeVar("Array", NDArray[Any], "torch.Tensor")
 
-_INSERTING = (Call.insert_or_assign, Call.insert_and_evict, Call.find_or_insert)
+INSERTING = (Call.insert_or_assign, Call.insert_and_evict, Call.find_or_insert)
 _PAGE_ELEMENTS = 1 << 24
 
 
@@ -444,7 +444,7 @@ class HashTable(Checkpointed):
         rows_out: Any = None,
         evicted: _core.EntryBuffers | None = None,
     ) -> Any:
-        check_scores("scores", scores, self.policy, needed=call in _INSERTING)
+        check_scores("scores", scores, self.policy, needed=call in INSERTING)
         if scores is not None:
             scores = arrays.scores(scores, len(batch))
         outcomes = arrays.new((len(batch),), "uint8")

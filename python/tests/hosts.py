@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 
 def run_as_hosts(ranks, *arguments, seconds=600):
-    """Returns each rank's exit status and output. NCCL takes them for hosts, and shares one GPU."""
+    """Returns each rank's exit status and output."""
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
     with ExitStack() as stack:
@@ -35,10 +35,12 @@ def environment(rank, ranks, port):
         "LOCAL_WORLD_SIZE": "1",
         "OMP_NUM_THREADS": "1",
         "GLOO_SOCKET_IFNAME": "lo",
-        "NCCL_SOCKET_IFNAME": "lo",
-        "NCCL_IB_DISABLE": "1",
-        "NCCL_HOSTID": f"host-{rank}",
-    }
+    } | sharing_one_gpu(rank)
+
+
+def sharing_one_gpu(rank):
+    """NCCL refuses two ranks on a GPU, unless it takes them for hosts."""
+    return {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_HOSTID": f"host-{rank}"}
 
 
 def read(log):

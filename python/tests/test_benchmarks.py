@@ -5,9 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-import torch
-
 BENCHMARKS = Path(__file__).resolve().parents[1] / "benchmarks"
 
 
@@ -39,9 +36,3 @@ def test_the_training_benchmark_reports_no_time_for_a_wrong_step(monkeypatch):
     result = measurement.measure("B_sgd", settings)
     assert "wrong in the output after the first step" in result["errors"]["EmberKV"]
     assert [*result["times"]["step, eager"]] == ["nn.EmbeddingBag"]
-
-
-@pytest.mark.skipif(not torch.distributed.is_available(), reason="needs torch.distributed")
-def test_the_sharded_benchmark_runs():
-    printed = run("sharded_step.py", "--resident=2000", "--batch=320", "--steps=1")
-    assert printed.count("ids ahead") == 2

@@ -83,7 +83,7 @@ def test_each_key_is_in_one_share(device, by, tmp_path):
     for share in shares:
         loaded = HashTable.load(tmp_path, device=device, share=share)
         assert sorted(contents(loaded)) == keys[share.has(keys)].tolist()
-        assert loaded.capacity < 50
+        assert loaded.capacity == 70  # A third, and a margin for an uneven split.
     assert (sum(share.has(keys) for share in shares) == 1).all()
     with pytest.raises(ValueError, match="count must be at least 4"):
         Share(3, 3)

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from conftest import needs_gpu
@@ -17,6 +18,7 @@ from hosts import run_as_hosts
 from emberkv.torch import EmbeddingCollection, TableConfig
 
 RANKS = Path(__file__).parent / "ranks"
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def checks_in(program):
@@ -25,25 +27,29 @@ def checks_in(program):
     )
 
 
-@functools.cache
-def launch(program, backend, ranks, device):
+def torchrun(ranks, device, *arguments):
     """Returns all that the ranks have printed."""
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     env["OMP_NUM_THREADS"] = "1"
     env["PYTHONPATH"] = os.pathsep.join([str(RANKS.parent), *sys.path])
     if device == "cpu":
         env["CUDA_VISIBLE_DEVICES"] = ""
-    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    with tempfile.TemporaryDirectory() as folder:
-        ended = subprocess.run(
-            [*torchrun, *loopback, RANKS / program, backend, device, folder],
-            env=env,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
+    ended = subprocess.run(
+        [*launcher, *loopback, *arguments],
+        env=env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
     return f"{ended.stdout}\nexit status {ended.returncode}\n"
+
+
+@functools.cache
+def launch(program, backend, ranks, device):
+    with tempfile.TemporaryDirectory() as folder:
+        return torchrun(ranks, device, RANKS / program, backend, device, folder)
 
 
 def assert_passed(check, printed, ranks):
@@ -63,13 +69,12 @@ def assert_ended_well(printed):
 LAUNCHES = [
     ("gloo", 4, "cpu"),
     pytest.param("nccl", 1, "cuda:0", marks=needs_gpu),
+    pytest.param("nccl", 2, "cuda:0", marks=needs_gpu),
+    pytest.param("nccl", 4, "cuda:0", marks=needs_gpu),
     pytest.param("gloo", 2, "cuda:0", marks=needs_gpu),
 ]
-CHECKS = [
-    check
-    for program in ("replicas.py", "rules.py", "saving.py", "states.py", "training.py")
-    for check in checks_in(RANKS / program)
-]
+PROGRAMS = re.findall(r"^import (\w+)  # noqa", (RANKS / "main.py").read_text(), re.M)
+CHECKS = [check for program in PROGRAMS for check in checks_in(RANKS / f"{program}.py")]
 needs_torchrec = pytest.mark.skipif(
     not importlib.util.find_spec("torchrec"), reason="needs torchrec"
 )
@@ -89,6 +94,20 @@ def test_the_launch_ends_well(backend, ranks, device):
 @pytest.mark.parametrize("mishap", ["death_in_a_step", "death_in_a_save", "silence"])
 def test_a_rank_fails_when_another_is_gone(mishap):
     assert_passed(mishap, launch("main.py", *LAUNCHES[0]), 1)
+
+
+@pytest.mark.parametrize(("backend", "ranks", "device"), [("gloo", 2, "cpu"), *LAUNCHES[2:4]])
+def test_when_a_rank_dies_the_others_fail_and_the_checkpoint_loads(
+    backend, ranks, device, tmp_path
+):
+    path = tmp_path / "saved"
+    *others, _ = run_as_hosts(ranks, RANKS / "death.py", backend, device, path, seconds=200)
+    for status, printed in others:
+        assert status != 0
+        assert re.search("has died or stalled|remote process exited|operation timeout", printed)
+    keys, rows, _ = EmbeddingCollection.load(path).tables["item"].export()
+    assert len(keys) == 1000
+    assert (rows == -3).all()
 
 
 def end(ending, folder):
@@ -114,15 +133,20 @@ def test_a_rank_that_fails_does_not_stay(ending, tmp_path):
     assert [status for status, _ in end(ending, tmp_path)] == [1, 1]
 
 
+WITH_TORCHREC = [("gloo", 2, "cpu"), LAUNCHES[2]]
+
+
 @needs_torchrec
 @pytest.mark.parametrize("check", checks_in(RANKS / "with_torchrec.py"))
-def test_torchrec(check):
-    assert_passed(check, launch("with_torchrec.py", "gloo", 2, "cpu"), 2)
+@pytest.mark.parametrize(("backend", "ranks", "device"), WITH_TORCHREC)
+def test_torchrec(backend, ranks, device, check):
+    assert_passed(check, launch("with_torchrec.py", backend, ranks, device), ranks)
 
 
 @needs_torchrec
-def test_the_launch_with_torchrec_ends_well():
-    assert_ended_well(launch("with_torchrec.py", "gloo", 2, "cpu"))
+@pytest.mark.parametrize(("backend", "ranks", "device"), WITH_TORCHREC)
+def test_the_launch_with_torchrec_ends_well(backend, ranks, device):
+    assert_ended_well(launch("with_torchrec.py", backend, ranks, device))
 
 
 @needs_torchrec
@@ -130,3 +154,22 @@ def test_the_manuals_snippets_run():
     printed = launch("manual.py", "gloo", 2, "cpu")
     assert_passed("the_snippets", printed, 2)
     assert_ended_well(printed)
+
+
+def test_the_benchmark_runs():
+    sizes = ["--resident=2000", "--batch=320", "--steps=1"]
+    printed = torchrun(2, "cpu", ROOT / "python/benchmarks/sharded_step.py", "--device=cpu", *sizes)
+    assert_ended_well(printed)
+    assert printed.count("ids ahead") == 2
+
+
+def test_the_example_reaches_one_auc_on_any_ranks_and_in_16_bits(tmp_path):
+    users, movies = torch.randint(50, (2, 10_000))
+    ratings = 2 + users % 3 + movies % 2 + torch.randn(10_000)
+    path = tmp_path / "ratings.csv"
+    pd.DataFrame({"userId": users, "movieId": movies, "rating": ratings}).to_csv(path, index=False)
+    example = ROOT / "examples/pytorch/movielens_sharded.py", path, "--wire-dtype", "float32"
+    printed = torchrun(1, "cpu", *example) + torchrun(2, "cpu", *example, "bfloat16")
+    alone, *sharded = map(float, re.findall(r"test AUC (\S+)", printed))
+    assert sharded == pytest.approx([alone] * 2, abs=0.002)
+    assert alone > 0.75

@@ -52,8 +52,8 @@ def test_a_module_has_the_options_and_defaults_of_a_table(kind):
 
 
 @pytest.mark.parametrize(("sharded", "local"), SHARDED.items())
-def test_a_sharded_module_adds_only_its_group(sharded, local):
-    assert defaults_of(sharded) == defaults_of(local) | {"group": None}
+def test_a_sharded_module_adds_only_its_group_and_wire(sharded, local):
+    assert defaults_of(sharded) == defaults_of(local) | {"group": None, "wire_dtype": torch.float32}
 
 
 @pytest.mark.parametrize("kind", [*MODULES, TableConfig])

@@ -15,7 +15,6 @@
 //                                      them the total of their numbers.
 //   sort(keys, positions, n, stability, temporary)
 //                                      The keys have 32 or 64 bits.
-//   sort_ranks(from, to, n, temporary) A stable sort of pairs whose keys are all below n.
 //   scan(flags, sums, n, temporary)    Inclusive sums.
 //   select(flags, indices, count, n, temporary)
 //                                      The indices of the flags that are set, in order.

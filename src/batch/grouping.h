@@ -107,7 +107,7 @@ struct HashLeaders : Grouping {
     });
   }
 
-  ScopedKeys batch;
+  SaltedKeys batch;
 };
 
 }  // namespace batch
@@ -136,7 +136,7 @@ void find_leaders(const Queue& queue, const Key* keys, uint64_t salt, bool few_r
   if (grouping.size > kSmallBatch && !few_repeats) {
     return group_keys(queue, keys, nullptr, Stability::kAnyOrder, grouping, temporary);
   }
-  run_team(queue, grouping.size, batch::HashLeaders{grouping, {keys, nullptr, salt}});
+  run_team(queue, grouping.size, batch::HashLeaders{grouping, {keys, salt}});
 }
 
 }  // namespace emberkv::detail

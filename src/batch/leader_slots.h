@@ -1,5 +1,5 @@
 // A scratch hash table that finds each occurrence's leader without sorting: the last position with
-// the same key and scope. The result depends neither on the hash nor on how threads race.
+// the same key. The result depends neither on the hash nor on how threads race.
 #pragma once
 
 #include "emberkv/detail/backend/portable.h"
@@ -7,15 +7,9 @@
 
 namespace emberkv::detail {
 
-/// The keys of a batch, each in a *scope*, such as its table. Keys of different scopes never match.
-struct ScopedKeys {
-  EMBERKV_SHARED uint32_t scope(size_t position) const {
-    return scopes != nullptr ? scopes[position] : 0;
-  }
-
+struct SaltedKeys {
   const Key* keys;
-  const uint32_t* scopes;  // Null if there is just one.
-  uint64_t salt;
+  uint64_t salt;  // Of their hash.
 };
 
 /// Each of the three steps is a pass. `distinct` is at least how many keys will claim slots, and
@@ -24,20 +18,17 @@ struct LeaderSlots {
   EMBERKV_SHARED void clear(size_t i) const { slots[2 * i] = slots[2 * i + 1] = 0; }
 
   /// Go backwards: a key's first claim is then usually its highest, and the rest need no atomic.
-  EMBERKV_SHARED void claim(size_t position, const ScopedKeys& batch) const {
+  EMBERKV_SHARED void claim(size_t position, const SaltedKeys& batch) const {
     const Key key = batch.keys[position];
-    const uint32_t scope = batch.scope(position);
     const auto claim = static_cast<uint32_t>(position + 1);
     const uint32_t slot_count = 2 * distinct;
     uint32_t slot =
-        scale_hash(mix_bits(static_cast<uint64_t>(key) ^ mix_bits(batch.salt + scope)), slot_count);
+        scale_hash(mix_bits(static_cast<uint64_t>(key) ^ mix_bits(batch.salt)), slot_count);
     for (;; slot = slot + 1 < slot_count ? slot + 1 : 0) {
       uint32_t seen = peek(&slots[slot]);
       if (seen == 0) seen = atomic_compare_swap(&slots[slot], 0, claim);
       if (seen == 0) break;
-      const Key other_key = batch.keys[seen - 1];
-      const uint32_t other_scope = batch.scope(seen - 1);
-      if (other_key != key || other_scope != scope) continue;
+      if (batch.keys[seen - 1] != key) continue;
       if (seen < claim) atomic_max(&slots[slot], claim);
       break;
     }

@@ -1,6 +1,9 @@
 // Which of several tables owns a key. Checkpoints record these hashes, so they must never change.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+
 #include "emberkv/detail/backend/portable.h"
 #include "emberkv/types.h"
 
@@ -18,6 +21,20 @@ EMBERKV_SHARED constexpr uint32_t share_hash(Key key) {
 /// Each of `shares` owners has one range of the hashes, so N of them overlap few of any other M.
 EMBERKV_SHARED constexpr uint32_t owner_of_hash(uint32_t hash, uint32_t shares) {
   return static_cast<uint32_t>(uint64_t{hash} * shares >> 32);
+}
+
+/// The most that one of `shares` owners gets of so many keys. It is six standard deviations over
+/// the mean, and a little more for small means, so about one owner in a billion gets more.
+inline double most_in_share(double keys, uint32_t shares) {
+  const double mean = keys / shares;
+  return std::min(keys, std::ceil(mean + 6 * std::sqrt(mean - mean / shares) + 8));
+}
+
+/// What each owner's table needs, for them all to hold `capacity` keys.
+inline size_t capacity_of_share(size_t capacity, uint32_t shares) {
+  if (shares == 1) return capacity;
+  const auto most = static_cast<size_t>(most_in_share(static_cast<double>(capacity), shares));
+  return std::min(most, std::max(divide_up(capacity, shares), kMaxCapacity));
 }
 
 }  // namespace emberkv::detail

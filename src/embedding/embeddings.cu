@@ -6,4 +6,9 @@ namespace emberkv::detail {
 template std::unique_ptr<EmbeddingCore> make_on_gpu<EmbeddingCore, FusedEmbeddings>(
     const TableCores&, const std::vector<EmbeddingTable>&, const EmbeddingOptions&);
 
+// For src/routing/route.cu too.
+template void pool_dim_group(const CudaQueue&, const CallFeatures&, const Forward&, const DimGroup&,
+                             ElementType, bool);
+template void note_ids(const CudaQueue&, const CallFeatures&, const Forward&);
+
 }  // namespace emberkv::detail

@@ -47,9 +47,11 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
 
     TapeContents contents = TapeContents::for_forward();
     contents.scores = call.contents().scores;
+    contents.uses = call.contents().uses;
     const StepNeeds needs = needs_of(guard, call, {true, true, false});
     StepScratch scratch = take_scratch(guard, [&](Arena& arena) {
       if (contents.scores) record.scores = arena.take<Score>(call.size());
+      if (contents.uses) record.uses = arena.take<uint32_t>(call.size());
       return StepScratch::lay_out<Queue>(arena, call, this->step_on(record), contents, needs);
     });
     scratch.step.uses_ids = true;

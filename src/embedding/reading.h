@@ -8,6 +8,7 @@
 #include <string>
 
 #include "src/embedding/embeddings_base.h"
+#include "src/embedding/passes/scattering.h"
 #include "src/embedding/passes/tiers.h"
 #include "src/embedding/passes/weights.h"
 #include "src/tiers/prefetcher.h"
@@ -31,7 +32,7 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     });
   }
 
-  Layout layout(const std::vector<Column>& columns) override {
+  Layout layout(const std::vector<Column>& columns, bool scatters) override {
     const typename Backend::InternalStream internal(tables_[0].backend());
     const CheckedGuard guard(tables_, "layout", internal.stream(), Access::kReadAlone);
     const auto same = [](const Column& a, const Column& b) {
@@ -41,19 +42,19 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
       return std::equal(columns.begin(), columns.end(), each.columns.begin(), each.columns.end(),
                         same);
     });
-    const auto number = static_cast<size_t>(known - layouts_.begin());
-    if (known == layouts_.end()) store_layout(guard, columns);
-    return {this, number, layouts_[number].width};
+    const FlatLayout& stored =
+        known != layouts_.end() ? *known : store_layout(guard, columns, scatters);
+    return {this, &stored, stored.width};
   }
 
   void lookup(const Input& input, const Matrices& outputs, Stream stream) override {
-    CheckedGuard guard(tables_, "lookup", stream, access_for_reading());
+    CheckedGuard guard(tables_, "lookup", stream, access_for_reading(input));
     const CallFeatures& call = checked_features(guard, Purpose::kLookup, input, outputs);
     if (!call.lacks_features()) pool(guard, input, call, {}, true);
   }
 
   void read(const Input& input, const Matrices& outputs, Tape tape, Stream stream) override {
-    CheckedGuard guard(tables_, "forward", stream, access_for_reading());
+    CheckedGuard guard(tables_, "forward", stream, access_for_reading(input));
     const CallFeatures& call = checked_features(guard, Purpose::kLookup, input, outputs);
     if (!call.lacks_features())
       pool(guard, input, call, record_on(guard, call, tape, call.contents()), false);
@@ -135,10 +136,13 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
       list_features(guard, purpose, *input.features, matrices, call);
       return call;
     }
-    if (input.layout.owner != this || input.layout.number >= layouts_.size()) {
-      guard.fail("the layout was not made by these Embeddings");
+    if (input.layout.owner != this) guard.fail("the layout was not made by these Embeddings");
+    const FlatLayout& layout = FlatLayout::of(input.layout);
+    if (scatters(input)) {
+      const AnyMatrix rows = matrices.size() > 0 ? matrix_of(matrices, 0, kWide) : AnyMatrix{};
+      call.set_flat(layout, input.batch, rows, input.scatter.uses != nullptr);
+      return call;
     }
-    const FlatLayout& layout = layouts_[input.layout.number];
     call.set_flat(layout, input.batch,
                   check_flat_batch(guard, purpose, layout, input.batch, matrices));
     guard.buffers(tables_[0].backend());
@@ -172,15 +176,18 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     const Queue& queue = guard.queue();
     Forward forward{tables_.trainers_on_device(), tables_.fault(), record, counts};
     const TieredTables tiered = tiered_tables(guard, call);
-    if (tiered.present) {
-      forward = stage_host_rows(guard, input, call, forward, tiered);
+    if (tiered.present || scatters(input)) {
+      forward = find_rows(guard, input, call, forward, tiered);
     } else if (record.checksum != nullptr) {
       begin_record(queue, call, record);
     }
     for (const DimGroup& dim_group : call.batch_layout().dim_groups()) {
-      pool_dim_group(queue, call, forward, dim_group,
-                     tables_.trainers()[dim_group.first_table].element_type,
-                     call.is_wide(dim_group));
+      const ElementType type = tables_.trainers()[dim_group.first_table].element_type;
+      if (scatters(input)) {
+        scatter_dim_group(queue, call, forward, input.scatter, dim_group, type, guard.capturing());
+      } else {
+        pool_dim_group(queue, call, forward, dim_group, type, call.is_wide(dim_group));
+      }
     }
     check_on_device(guard);
   }
@@ -198,6 +205,11 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     const std::string when = earlier ? "in an earlier call, " : "";
     if (fault == kWrongTape) {
       checks.fail(when + "the tape is not that of a forward on these features");
+    }
+    if (fault == kAbandoned) {
+      checks.fail(
+          "a replay of a CUDA graph gave NaN and changed no row, because some rank's batch had bad "
+          "offsets, or far more ids for one owner than for the others. Run such batches eagerly");
     }
     checks.fail(
         when + "the offsets of features[" + std::to_string(fault - 1) +
@@ -223,13 +235,17 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     Buffer memory;
   };
 
-  /// With two tiers, reading borrows scratch and may commit a prefetch.
-  Access access_for_reading() const {
-    return this->may_have_tiers_ ? Access::kReadAlone : Access::kRead;
+  /// A read in two halves borrows scratch. With two tiers, it may also commit a prefetch.
+  Access access_for_reading(const Input& input) const {
+    return this->may_have_tiers_ || scatters(input) ? Access::kReadAlone : Access::kRead;
   }
 
-  void store_layout(const CheckedGuard& guard, const std::vector<Column>& columns) {
-    FlatLayout layout = checked_layout(guard, columns, this->descriptions_, tables_.trainers());
+  static bool scatters(const Input& input) { return input.scatter.output_rows != nullptr; }
+
+  const FlatLayout& store_layout(const CheckedGuard& guard, const std::vector<Column>& columns,
+                                 bool scatters) {
+    FlatLayout layout =
+        checked_layout(guard, columns, this->descriptions_, tables_.trainers(), scatters);
     const BatchLayout& batch_layout = layout.batch_layout;
     Field* fields = nullptr;
     uint32_t* slices = nullptr;
@@ -243,6 +259,7 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     guard.queue().copy_and_wait(slices, batch_layout.slices().data(),
                                 batch_layout.slices().size() * sizeof(uint32_t));
     layouts_.push_back({std::move(layout), std::move(memory)});
+    return layouts_.back();
   }
 
   void list_features(const CheckedGuard& guard, Purpose purpose,
@@ -279,9 +296,9 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     return record;
   }
 
-  /// Runs the first half of a forward, copies the host's rows into HBM, and returns the second.
-  Forward stage_host_rows(const CheckedGuard& guard, const Input& input, const CallFeatures& call,
-                          Forward forward, const TieredTables& tiered) {
+  /// Runs the first half of a forward, copies any host rows into HBM, and returns the second.
+  Forward find_rows(const CheckedGuard& guard, const Input& input, const CallFeatures& call,
+                    Forward forward, const TieredTables& tiered) {
     const size_t n = call.size();
     const bool has_record = forward.record.checksum != nullptr;
     const size_t pitch = StageRow::pitch_for(tiered.rows);
@@ -291,6 +308,7 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
       if (!has_record) forward.record = scratch_record(arena, call);
       forward.addresses = arena.take<const std::byte*>(n);
       forward.tables = arena.take<uint32_t>(n);
+      if (!tiered.present) return;
       staging = arena.take<std::byte>(n * pitch);
       order = OrderScratch::lay_out<Queue>(arena, n);
     });
@@ -298,10 +316,10 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
 
     const Queue& queue = guard.queue();
     begin_record(queue, call, forward.record);
-    fill<Queue, const std::byte*>(queue, forward.addresses, n, nullptr);
+    if (tiered.present) fill<Queue, const std::byte*>(queue, forward.addresses, n, nullptr);
     note_ids(queue, call, forward);
     const StageRow stage{forward, staging, pitch};
-    order.on(queue, stage).transfer(n, tiered.rows, stage, {true});
+    if (tiered.present) order.on(queue, stage).transfer(n, tiered.rows, stage, {true});
     forward.is_second = true;
     forward.counts = false;
     return forward;

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "src/embedding/input/batch_layout.h"
 #include "src/embedding/input/record.h"
 #include "src/embedding/trainer/table_trainer.h"
 #include "src/table/internal_table.h"
@@ -83,14 +84,11 @@ class TrainedTables {
   TableTrainer trainer_for(const std::vector<EmbeddingTable>& tables, size_t t,
                            uint64_t seed) const {
     const EmbeddingTable& table = tables[t];
-    const auto first_alike = std::find_if(tables.begin(), tables.end(), [&](const auto& other) {
-      return other.options.dim == table.options.dim && other.element_type == table.element_type;
-    });
     TableTrainer trainer{};
     trainer.root = cores_[t]->root();
     trainer.dim = static_cast<uint32_t>(table.options.dim);
     trainer.element_type = table.element_type;
-    trainer.dim_group = static_cast<uint32_t>(first_alike - tables.begin());
+    trainer.dim_group = dim_group_of(tables, t);
     trainer.padding = Padding::of(table.padding_id);
     trainer.seed = EmbeddingCore::seed_of(seed, t);
     trainer.initial =

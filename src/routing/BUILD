@@ -16,5 +16,8 @@ backend_library(
         "route.cu",
         "router.cc",
     ],
-    deps = [":passes"],
+    deps = [
+        ":passes",
+        "//src/embedding",
+    ],
 )

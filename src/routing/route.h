@@ -3,147 +3,132 @@
 #pragma once
 
 #include <algorithm>
-#include <utility>
+#include <cmath>
 #include <vector>
 
 #include "emberkv/errors.h"
 #include "src/embedding/passes/gradients.h"
 #include "src/embedding/passes/pooling.h"
 #include "src/embedding/passes/weights.h"
-#include "src/routing/plan.h"
+#include "src/routing/requests.h"
 
 namespace emberkv::detail {
 
-struct RouteMemory {
-  RouteMemory(Arena& arena, const CallFeatures& call, uint32_t ranks, size_t temporary_bytes)
-      : plan(arena, call, ranks),
-        temporary(Temporary::take(arena, temporary_bytes)),
-        search(plan.runs, arena),
-        upload(arena.take<std::byte>(Upload::bytes_for(call))),
-        scopes(arena.take<uint32_t>(call.size())),
-        addresses(arena.take<const std::byte*>(call.size())) {
-    plan.record = Record(arena, call.size(), 0, call.contents());
-    plan.record.fingerprint = 1;
-    plan.record.runs = {plan.runs.leaders, plan.runs.positions};
-    plan.fault = arena.take<Fault>(1);
-  }
-
-  Plan plan;
-  Temporary temporary;
-  LeaderSearch search;
-  std::byte* upload;
-  // By position.
-  uint32_t* scopes;  // See ScopedKeys. An id's scope begins as its table.
-  const std::byte** addresses;
-};
-
-namespace routing {
-
-struct FindSentRow : Plan {
-  EMBERKV_SHARED void operator()(size_t position) const {
-    addresses[position] = reinterpret_cast<const std::byte*>(rows + row_starts[leaders[position]]);
-  }
-
-  const uint32_t* leaders;
-  const float* rows;
-  const std::byte** addresses;
-};
-
-/// A place for StoreSum: an id's gradient goes back in the layout that its row came in.
-struct PlaceOfSum {
-  EMBERKV_SHARED std::byte* operator()(uint32_t /*slice*/, uint32_t entry) const {
-    return reinterpret_cast<std::byte*>(sums + row_starts[leaders[entry]]);
-  }
-
-  float* sums;
-  const uint64_t* row_starts;
-  const uint32_t* leaders;
-};
-
-/// Padding has no part in a bag, whatever row it has.
-struct DropPadding {
-  EMBERKV_SHARED void operator()(size_t i) const {
-    if (ids[i] == padding_id) addresses[i] = nullptr;
-  }
-
-  const Key* ids;
-  const std::byte** addresses;
-  Key padding_id;
-};
-
-}  // namespace routing
-
 template <class Backend>
 class RouteOn final : public Route {
+  using Queue = typename Backend::Queue;
+
  public:
-  RouteOn(const Router& router, const std::vector<Feature>& features, int gpu, ThreadPool* threads)
-      : router_(router), runner_(gpu, threads) {
+  RouteOn(const Router& router, const Input& input)
+      : router_(router), runner_(router.tables()[0].options, has_tiers(router)) {
+    if (input.features == nullptr) {
+      call_.set_flat(FlatLayout::of(input.layout), input.batch, {});
+      return;
+    }
     call_.begin_list();
-    for (const Feature& feature : features) {
-      const RoutedTable& table = router.tables().at(feature.table);
-      FeatureView view = view_of(feature, Padding::of(table.padding_id));
+    for (const Feature& feature : *input.features) {
+      FeatureView view = view_of(feature);
       view.number = static_cast<uint32_t>(call_.listed().size());
-      call_.add(view, router.dim_group(feature.table), table.dim);
+      call_.add(view, router.dim_group(feature.table), dim_of(feature.table));
     }
     call_.end_list();
-    runner_.run(nullptr, [&](const auto& queue) {
-      const size_t n = std::max<size_t>(call_.size(), router.ranks() + 1);
-      temporary_bytes_ = std::max({queue.sort_ranks_bytes(n), queue.select_bytes(n),
-                                   sum_gradients_bytes<std::decay_t<decltype(queue)>>(call_)});
-    });
   }
 
-  size_t bytes() const override {
-    return measure([&](Arena& arena) { return lay_out(arena); });
+  std::vector<size_t> tables() const override {
+    std::vector<size_t> tables(call_.batch_layout().slice_count());
+    for (size_t s = 0; s < tables.size(); ++s) tables[s] = call_.batch_layout().table_of(s);
+    return tables;
   }
 
-  void plan(std::byte* block, const SendBuffers& send, Stream stream) override {
+  Room safe_room() const override {
+    double pieces = 0;
+    double widest = 1;
+    for (const DimGroup& dim_group : call_.batch_layout().dim_groups()) {
+      const double each = pieces_in_row(dim_group.dim);
+      pieces += each * static_cast<double>(call_.most_ids(dim_group.fields));
+      widest = std::max(widest, each);
+    }
+    const auto ids = static_cast<double>(call_.size());
+    const double rows = std::min(ids, pieces / widest);
+    return {static_cast<int64_t>(most_in_share(ids, router_.ranks())),
+            static_cast<int64_t>(std::ceil(most_in_share(rows, router_.ranks()) * widest))};
+  }
+
+  size_t plan_bytes() const override {
+    return measure([&](Arena& arena) { return Memory(arena, *this); });
+  }
+
+  void plan(std::byte* block, RouteFor purpose, Stream stream) override {
     block_ = block;
-    run(stream, [&](const auto& queue, const RouteMemory& memory) {
+    purpose_ =
+        purpose == RouteFor::kUses && !router_.format({}).has_uses ? RouteFor::kGradients : purpose;
+    run(stream, [&](const Queue& queue, const Memory& memory) {
       const Plan& plan = memory.plan;
-      // Bad offsets leave some ids unread, and the plan goes on so as to tell the other ranks.
-      fill(queue, plan.record.ids, plan.size, Key{0});
-      fill(queue, memory.scopes, plan.size, 0U);
+      fill(queue, memory.zeros, memory.zero_count, 0U);
+      upload_.send(queue);
       begin_record(queue, call_, plan.record);
-      note_ids(queue, call_, {nullptr, plan.fault, plan.record, false, nullptr, memory.scopes});
-      for (const FeatureView& view : call_.listed()) {
-        if (!router_.tables()[view.table].keeps_repeats) continue;
-        queue.for_each(view.size, routing::KeepRepeats{memory.scopes, view.first});
-      }
-      if (plan.size > 0) {
-        group_by_leader(queue, {plan.record.ids, memory.scopes, call_.fingerprint(this)},
-                        memory.search, memory.temporary);
-      }
-      place_runs(queue, plan, send, router_.tables().size(), memory.temporary);
+      note_ids(queue, call_, forward_on(memory));
+      constexpr size_t kIdsAThread = 2;
+      queue.run_teams(call_.batch_layout().slice_count(), call_.size() / kIdsAThread,
+                      routing::NumberIds{plan, purpose_, router_.salt()});
+      queue.for_each(plan.ranks, routing::StartSegments{plan});
     });
   }
 
-  void spread(const float* rows, const Matrices& outputs, Stream stream) override {
-    aim_at(outputs);
-    run(stream, [&](const auto& queue, const RouteMemory& memory) {
-      const Plan& plan = memory.plan;
-      queue.for_each(plan.size,
-                     routing::FindSentRow{plan, memory.search.leaders, rows, memory.addresses});
-      const Forward forward{nullptr,          plan.fault, plan.record, false,
-                            memory.addresses, nullptr,    true};
+  void pack(Room room, Terms terms, int64_t* messages, Stream stream) override {
+    format_ = router_.format(room);
+    run(stream, [&](const Queue& queue, const Memory& memory) {
+      queue.for_each(
+          std::max<size_t>(call_.size(), router_.ranks()),
+          routing::WriteMessages{memory.plan, format_, messages, terms, safe_room(), purpose_});
+    });
+  }
+
+  size_t unpack_bytes(const Layout& layout) const override {
+    return measure([&](Arena& arena) { return requests_in(arena, layout); });
+  }
+
+  Input unpack(const int64_t* messages, const Layout& layout, std::byte* block,
+               Stream stream) override {
+    Arena arena(block);
+    Requests requests = requests_in(arena, layout);
+    requests.messages = messages;
+    if (purpose_ != RouteFor::kUses) requests.uses = nullptr;
+    run(stream, [&](const Queue& queue, const Memory& memory) {
+      requests.proceeds = memory.proceeds;
+      run_team(queue, requests.size, requests);
+    });
+    Input input(layout, {requests.ids, requests.size, requests.field_count + size_t{1}, 1,
+                         requests.offsets, nullptr, requests.scores});
+    input.scatter = {requests.row_places, requests.uses, requests.proceeds};
+    return input;
+  }
+
+  void spread(const Matrices& rows, const Matrices& outputs, Stream stream) override {
+    row_type_ = rows.type();
+    run_on(outputs, stream, [&](const Queue& queue, const Memory& memory) {
+      queue.for_each(call_.size(), routing::FindSentRow{memory.plan, matrix_of(rows, 0, kWide),
+                                                        memory.paddings, memory.addresses});
+      Forward forward = forward_on(memory);
+      forward.addresses = memory.addresses;
+      forward.is_second = true;
       for (const DimGroup& dim_group : call_.batch_layout().dim_groups()) {
-        with_width(is_wide(dim_group), [&](auto width) {
-          constexpr int kWidth = decltype(width)::value;
-          pool_fields<Format<float, kWidth>>(queue, call_, forward, dim_group.fields,
-                                             dim_group.dim / kWidth);
-        });
+        pool_dim_group(queue, call_, forward, dim_group, row_type_, call_.is_wide(dim_group));
       }
     });
   }
 
-  void collect(const Matrices& gradients, float scale, float* sums, Stream stream) override {
-    aim_at(gradients);
-    run(stream, [&](const auto& queue, RouteMemory& memory) {
+  void collect(const Matrices& gradients, float scale, const Matrices& sums,
+               Stream stream) override {
+    run_on(gradients, stream, [&](const Queue& queue, Memory& memory) {
+      upload_.send(queue);
       Plan& plan = memory.plan;
       plan.scaling.factor = scale;
-      const StoreSum<routing::PlaceOfSum> sink{{}, {sums, plan.row_starts, plan.runs.leaders}};
+      const routing::PlaceOfSum place{matrix_of(sums, 0, kWide), plan.row_places, plan.numbers,
+                                      plan.record.runs.positions};
+      const StoreSum<routing::PlaceOfSum> sink{{}, place, sums.type()};
       for (const DimGroup& dim_group : call_.batch_layout().dim_groups()) {
-        with_width(is_wide(dim_group), [&](auto width) {
+        with_width(call_.is_wide(dim_group), [&](auto width) {
           sum_gradients<decltype(width)::value>(queue, call_, plan, dim_group, sink,
                                                 {memory.temporary});
         });
@@ -152,57 +137,97 @@ class RouteOn final : public Route {
   }
 
   void weight_gradients(const Matrices& gradients, float* out, Stream stream) override {
-    aim_at(gradients);
-    run(stream, [&](const auto& queue, const RouteMemory& memory) {
-      for (const FeatureView& view : call_.listed()) {
-        if (!view.padding.exists) continue;
-        queue.for_each(view.size,
-                       routing::DropPadding{memory.plan.record.ids + view.first,
-                                            memory.addresses + view.first, view.padding.id});
-      }
-      weigh_rows(queue, call_, {memory.plan, memory.addresses, out});
+    run_on(gradients, stream, [&](const Queue& queue, const Memory& memory) {
+      upload_.send(queue);
+      weigh_rows(queue, call_, {memory.plan, memory.addresses, out, row_type_});
     });
   }
 
  private:
-  void aim_at(const Matrices& matrices) {
-    if (matrices.size() != call_.listed().size()) {
-      throw InvalidArgument("route: there must be a matrix for each feature");
-    }
-    for (FeatureView& view : call_.listed()) {
-      view.matrix = matrix_of(matrices, view.number, router_.tables()[view.table].dim);
-    }
+  struct Memory {
+    Memory(Arena& arena, const RouteOn& route)
+        : plan(arena, route.call_, route.router_.ranks()),
+          zero_count(route.runner_.team_bytes() / sizeof(uint32_t) + 2),
+          zeros(arena.take<uint32_t>(zero_count)),
+          proceeds(arena.take<uint32_t>(1)),
+          addresses(arena.take<const std::byte*>(route.call_.size())),
+          upload(arena.take<std::byte>(Upload::bytes_for(route.call_) +
+                                       route.router_.tables().size() * sizeof(Padding))),
+          temporary(Temporary::take(arena, sum_gradients_bytes<Queue>(route.call_))) {}
+
+    Plan plan;
+    size_t zero_count;
+    uint32_t* zeros;  // What the teams need, and then the plan's two counts.
+    uint32_t* proceeds;
+    const std::byte** addresses;  // By position.
+    std::byte* upload;
+    Temporary temporary;
+    const Padding* paddings = nullptr;  // By table, unless none has any.
+  };
+
+  static bool has_tiers(const Router& router) {
+    return std::any_of(router.tables().begin(), router.tables().end(),
+                       [](const auto& table) { return table.options.hbm_budget != kUnlimited; });
   }
 
-  /// Rows travel without padding, so a single odd dim can misalign all the others.
-  bool is_wide(const DimGroup& dim_group) const {
-    const auto& all = call_.batch_layout().dim_groups();
-    return call_.is_wide(dim_group) &&
-           std::all_of(all.begin(), all.end(), [](const DimGroup& each) { return each.wide; });
+  uint32_t dim_of(size_t table) const {
+    return static_cast<uint32_t>(router_.tables()[table].options.dim);
   }
 
-  RouteMemory lay_out(Arena& arena) const {
-    return {arena, call_, router_.ranks(), temporary_bytes_};
+  Requests requests_in(Arena& arena, const Layout& layout) const {
+    return {arena, format_, router_.ranks(), FlatLayout::of(layout)};
   }
 
+  static Forward forward_on(const Memory& memory) {
+    Forward forward{nullptr, memory.plan.fault, memory.plan.record};
+    forward.paddings = memory.paddings;
+    return forward;
+  }
+
+  /// The batch layout has the same address in every call. Only its matrices need sending again.
   template <class Work>
   void run(Stream stream, const Work& work) {
     Arena arena(block_);
-    RouteMemory memory = lay_out(arena);
+    Memory memory(arena, *this);
+    memory.plan.needed_ids = &memory.zeros[memory.zero_count - 2];
+    memory.plan.needed_pieces = &memory.zeros[memory.zero_count - 1];
     upload_.begin(memory.upload);
     memory.plan.batch_layout = upload_.put(call_, memory.plan.record);
-    runner_.run(stream, [&](const auto& queue) {
-      upload_.send(queue);
+    const std::vector<EmbeddingTable>& all = router_.tables();
+    if (std::any_of(all.begin(), all.end(), [](const auto& table) { return table.padding_id; })) {
+      memory.paddings =
+          upload_.put(all.size(), [&](size_t t) { return Padding::of(all[t].padding_id); });
+    }
+    runner_.run(stream, reinterpret_cast<std::byte*>(memory.zeros),
+                [&](const Queue& queue) { work(queue, memory); });
+  }
+
+  /// For the calls after unpack(), to which the record is valid only if the batch proceeds.
+  template <class Work>
+  void run_on(const Matrices& matrices, Stream stream, const Work& work) {
+    if (matrices.size() != (call_.layout() != nullptr ? 1 : call_.listed().size())) {
+      throw InvalidArgument("route: there must be a matrix for each feature");
+    }
+    if (call_.layout() != nullptr) {
+      call_.flat().joined = matrix_of(matrices, 0, call_.layout()->width);
+    }
+    for (FeatureView& view : call_.listed()) {
+      view.matrix = matrix_of(matrices, view.number, dim_of(view.table));
+    }
+    run(stream, [&](const Queue& queue, Memory& memory) {
+      memory.plan.record.checksum = memory.proceeds;
       work(queue, memory);
     });
   }
 
   const Router& router_;
-  const typename Backend::Runner runner_;
+  typename Backend::Runner runner_;
   CallFeatures call_;
   Upload upload_;
-  size_t temporary_bytes_ = 0;
   std::byte* block_ = nullptr;
+  RouteFor purpose_ = RouteFor::kRows;
+  MessageFormat format_{};
+  ElementType row_type_ = ElementType::kFloat32;
 };
 
 }  // namespace emberkv::detail

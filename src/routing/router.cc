@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <numeric>
+#include <random>
 #include <string>
-#include <utility>
 
 #include "emberkv/errors.h"
 #include "src/dispatch/make_on.h"
@@ -12,11 +12,12 @@
 namespace emberkv::detail {
 namespace {
 
-void check_features(const std::vector<Feature>& features) {
-  size_t ids = 0;
-  size_t output_rows = 0;
-  for (size_t f = 0; f < features.size(); ++f) {
-    const Feature& feature = features[f];
+void check_input(const Input& input) {
+  size_t ids = input.batch.size;
+  size_t output_rows = input.batch.features * input.batch.bags;
+  if (ids > 0 && output_rows == 0) throw InvalidArgument("route: the batch has ids, but no bags");
+  for (size_t f = 0; input.features != nullptr && f < input.features->size(); ++f) {
+    const Feature& feature = (*input.features)[f];
     if (feature.size > 0 && feature.output_rows() == 0) {
       throw InvalidArgument("route: features[" + std::to_string(f) +
                             "] has ids, but its offsets name no bag");
@@ -24,7 +25,6 @@ void check_features(const std::vector<Feature>& features) {
     ids += feature.size;
     output_rows += feature.output_rows();
   }
-  if (features.empty()) throw InvalidArgument("route: there are no features");
   if (std::max(ids, output_rows) > kMaxBatch) {
     throw InvalidArgument("route: the number of ids or of output rows is more than kMaxBatch");
   }
@@ -32,44 +32,37 @@ void check_features(const std::vector<Feature>& features) {
 
 }  // namespace
 
-Router::Router(std::vector<RoutedTable> tables, uint32_t ranks)
-    : tables_(std::move(tables)),
+Router::Router(const EmbeddingCore& core, std::uint32_t ranks)
+    : tables_(core.tables()),
       order_(tables_.size()),
-      dim_groups_(tables_.size()),
-      ranks_(ranks) {
-  std::iota(order_.begin(), order_.end(), 0U);
+      ranks_(ranks),
+      salt_(std::random_device()()),
+      format_{tables_.size(), false, false, {}} {
+  for (size_t t = 0; t < tables_.size(); ++t) {
+    EmbeddingTable& table = tables_[t];
+    table.options = core.table(t, table.element_type)->options();  // With its defaults filled in.
+    dim_groups_.push_back(dim_group_of(tables_, t));
+    format_.has_scores |= table.options.policy == Policy::kCustom;
+    format_.has_uses |= counts_uses(table.options.policy) || table.admit_after > 1;
+  }
+  std::iota(order_.begin(), order_.end(), size_t{0});
   std::stable_sort(order_.begin(), order_.end(),
-                   [&](uint32_t a, uint32_t b) { return tables_[a].dim < tables_[b].dim; });
-  for (size_t i = 1; i < order_.size(); ++i) {
-    const bool is_wider = tables_[order_[i]].dim > tables_[order_[i - 1]].dim;
-    dim_groups_[order_[i]] = dim_groups_[order_[i - 1]] + (is_wider ? 1 : 0);
-  }
+                   [&](size_t a, size_t b) { return dim_groups_[a] < dim_groups_[b]; });
 }
 
-std::unique_ptr<Route> Router::route(const std::vector<Feature>& features, int gpu) {
-  check_features(features);
-  return make_on<Route, RouteOn>(gpu >= 0 ? Device::kGpu : Device::kCpu, *this, features, gpu,
-                                 &threads_);
+std::unique_ptr<Route> Router::route(const Input& input) const {
+  check_input(input);
+  return make_on<Route, RouteOn>(tables_[0].options.device, *this, input);
 }
 
-Requests Router::requests(const int64_t* counts, const Key* ids, const Score* scores) const {
-  Requests requests;
-  size_t first = 0;
-  size_t floats = 0;
-  for (size_t requester = 0; requester < ranks_; ++requester) {
-    const int64_t* message =
-        counts + requester * (SendBuffers::kHeader + tables_.size()) + SendBuffers::kHeader;
-    for (const uint32_t table : order_) {
-      if (message[table] == SendBuffers::kNotAsked) continue;
-      const auto size = static_cast<size_t>(message[table]);
-      Feature& feature = requests.features.emplace_back(Feature{table, ids + first, size});
-      if (tables_[table].takes_scores) feature.scores = scores + first;
-      requests.starts.push_back(floats);
-      first += size;
-      floats += size * tables_[table].dim;
-    }
+MessageFormat Router::format(Room room) const {
+  const Room most{static_cast<int64_t>(kMaxBatch / ranks_), (UINT32_MAX - 1) / ranks_};
+  if (!most.holds(room)) {
+    throw InvalidArgument("route: a rank would be asked for more than 2^30 ids or 2^34 elements");
   }
-  return requests;
+  MessageFormat format = format_;
+  format.room = room;
+  return format;
 }
 
 }  // namespace emberkv::detail

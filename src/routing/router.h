@@ -1,102 +1,93 @@
 // Tables whose keys are spread over several ranks. The caller moves the bytes between them:
 //
-//   requester   Route::plan          -> counts, then ids
-//   owner       Requests, on tables  -> rows
-//   requester   Route::spread           the outputs
-//   requester   Route::collect       -> a gradient for each row
-//   owner       Requests, on tables     the update
+//   requester   Route::plan, Route::pack     -> a message of ids for each owner
+//   owner       Route::unpack, on tables     -> the rows
+//   requester   Route::spread                   the outputs
+//   requester   Route::collect               -> a gradient for each row
+//   owner       on tables                       the update
 //
-// Ids, rows and gradients all travel by rank, and for each rank in the order of Router::order().
+// Every rank sends each other rank the same number of bytes, which a Room fixes, so no call waits
+// for a count. If any rank's batch does not fit, all ranks *abandon* theirs: the outputs are NaN,
+// and nothing is done to a table. They can then pack the same plan into more room.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <vector>
 
-#include "emberkv/detail/backend/thread_pool.h"
 #include "emberkv/detail/embedding_core.h"
+#include "src/routing/message.h"
 
 namespace emberkv::detail {
 
-struct RoutedTable {
-  std::uint32_t dim;
-  bool takes_scores;
+/// What a route is for, from least to most.
+enum class RouteFor : std::uint8_t { kRows, kGradients, kUses };
 
-  /// Its owner counts how often it sees an id, so repeats must travel too.
-  bool keeps_repeats;
-
-  std::optional<Key> padding_id;
-};
-
-/// Where Route::plan writes.
-struct SendBuffers {
-  /// A message for each owner: the fault, which is 0 or 1 + the number of a feature with bad
-  /// offsets; the note; and for each table how many ids go there, or kNotAsked.
-  static constexpr std::size_t kHeader = 2;
-  static constexpr std::int64_t kNotAsked = -1;
-  std::int64_t* counts;
-
-  // With room for every id of the batch. The scores are optional.
-  Key* ids;
-  Score* scores;
-
-  std::int64_t note;  // Anything that the ranks want to compare.
-};
-
-/// One batch's way to its owners and back. No call waits.
+/// One batch's way to its owners and back. All memory is aligned to 16.
 class Route {
  public:
   virtual ~Route() = default;
 
-  /// The size of plan's `memory`, which is aligned to 16 and must last until the last call.
-  virtual std::size_t bytes() const = 0;
-  virtual void plan(std::byte* memory, const SendBuffers& send, Stream stream) = 0;
+  /// The batch's tables, in Router::order().
+  virtual std::vector<std::size_t> tables() const = 0;
 
-  // These need a plan without a fault. `rows` and `sums` are aligned to 16.
+  /// Holds this batch whatever its ids, unless they were chosen to have one owner.
+  virtual Room safe_room() const = 0;
+
+  /// Finds the distinct ids and their owners. `memory` must last until the last call.
+  virtual std::size_t plan_bytes() const = 0;
+  virtual void plan(std::byte* memory, RouteFor purpose, Stream stream) = 0;
+
+  /// Writes a message for each rank. The ranks abandon the batch unless they all give equal
+  /// `terms`. The calls below are for this room.
+  virtual void pack(Room room, Terms terms, std::int64_t* messages, Stream stream) = 0;
+
+  /// Returns what the messages that have arrived ask of this rank's tables. `layout` has the tables
+  /// of all ranks' batches, unpooled and in order. The input lies in `memory`, after a Summary.
+  virtual std::size_t unpack_bytes(const Layout& layout) const = 0;
+  virtual Input unpack(const std::int64_t* messages, const Layout& layout, std::byte* memory,
+                       Stream stream) = 0;
+
+  // `rows` and `sums` are one matrix each, with a row for each of the room's pieces on each rank.
 
   /// Reads the features' arrays again.
-  virtual void spread(const float* rows, const Matrices& outputs, Stream stream) = 0;
+  virtual void spread(const Matrices& rows, const Matrices& outputs, Stream stream) = 0;
 
   /// Sums each row's gradients, in an order that the batch fixes.
-  virtual void collect(const Matrices& gradients, float scale, float* sums, Stream stream) = 0;
+  virtual void collect(const Matrices& gradients, float scale, const Matrices& sums,
+                       Stream stream) = 0;
 
   /// As EmbeddingCore's. The rows that were spread must still be there.
   virtual void weight_gradients(const Matrices& gradients, float* out, Stream stream) = 0;
 };
 
-/// What an owner was asked for: a feature for each requester and table, even where that has no ids.
-struct Requests {
-  std::vector<Feature> features;
-  std::vector<std::size_t> starts;  // Of each feature's rows, in floats.
-};
-
 class Router {
  public:
-  Router(std::vector<RoutedTable> tables, std::uint32_t ranks);
+  Router(const EmbeddingCore& core, std::uint32_t ranks);
 
-  /// On the CPU if `gpu` is negative. The router and the features' arrays must outlive the route.
-  std::unique_ptr<Route> route(const std::vector<Feature>& features, int gpu);
+  /// The router, and the input's layout and arrays, must outlive the route.
+  std::unique_ptr<Route> route(const Input& input) const;
 
-  /// `counts` is on the host, and has each requester's message of SendBuffers::counts.
-  Requests requests(const std::int64_t* counts, const Key* ids, const Score* scores) const;
-
-  const std::vector<RoutedTable>& tables() const { return tables_; }
+  const std::vector<EmbeddingTable>& tables() const { return tables_; }
   std::uint32_t ranks() const { return ranks_; }
 
-  /// The tables by dim, and then by number.
-  const std::vector<std::uint32_t>& order() const { return order_; }
-
-  /// Tables of one dim have the same number, and the numbers rise with the dim.
+  /// The tables as a batch layout has them, which is how their ids and rows travel.
+  const std::vector<std::size_t>& order() const { return order_; }
   std::uint32_t dim_group(std::size_t table) const { return dim_groups_[table]; }
 
+  /// For the search for repeated ids, so that outsiders cannot choose ones that collide.
+  std::uint64_t salt() const { return salt_; }
+
+  MessageFormat format(Room room) const;
+
  private:
-  std::vector<RoutedTable> tables_;
-  std::vector<std::uint32_t> order_;
+  std::vector<EmbeddingTable> tables_;
   std::vector<std::uint32_t> dim_groups_;
+  std::vector<std::size_t> order_;
   std::uint32_t ranks_;
-  ThreadPool threads_{0};
+  std::uint64_t salt_;
+  MessageFormat format_;
 };
 
 }  // namespace emberkv::detail

@@ -163,7 +163,7 @@ TEST_P(Flat, NamesWhatIsWrongWithItsColumnsOrBatch) {
 
   const Layout layout = embeddings.layout({{0, 0}, {1, 1}});
   EXPECT_EQ(layout.width, 3U);
-  EXPECT_EQ(embeddings.layout({{0, 0}, {1, 1}}).number, layout.number);
+  EXPECT_EQ(embeddings.layout({{0, 0}, {1, 1}}).stored, layout.stored);
   const FlatBuffers b(device(), layout, {2, 1, {1, 2, 3}, {0, 1, 3}}, true, false);
   const auto calling = [&](const Layout& on, std::size_t features) {
     return [&, on, features] {

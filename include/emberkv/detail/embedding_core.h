@@ -25,6 +25,15 @@ struct Training {
 /// Admission counts travel in blocks of this many 16-bit counters.
 inline constexpr std::size_t kBlockCounters = 32;
 
+/// Where the rows of an unpooled flat batch go, if not one after another. Its arrays are on the
+/// device, with an item for each id. The output's rows have four elements, and an id's row takes as
+/// many of them as it needs. Such a batch is trusted, and may have features that no column names.
+struct Scatter {
+  const std::uint32_t* output_rows = nullptr;
+  const std::uint32_t* uses = nullptr;      ///< Optional: how many occurrences an id stands for.
+  const std::uint32_t* proceeds = nullptr;  ///< If it is 0, the batch has no ids and no effect.
+};
+
 /// A call's ids: a list of features, or else a flat batch.
 struct Input {
   Input(const std::vector<Feature>& features) : features(&features) {}
@@ -33,6 +42,7 @@ struct Input {
   const std::vector<Feature>* features = nullptr;
   Layout layout;
   FlatBatch batch;
+  Scatter scatter;
 };
 
 /// A view of a call's outputs or gradients, whose elements are any one kind of float.
@@ -110,7 +120,8 @@ class EmbeddingCore {
   static std::uint64_t seed_of(std::uint64_t seed, std::size_t table);
   virtual ~EmbeddingCore() = default;
 
-  virtual Layout layout(const std::vector<Column>& columns) = 0;
+  /// The unpooled columns of a batch that `scatters` may differ in dim.
+  virtual Layout layout(const std::vector<Column>& columns, bool scatters) = 0;
   virtual void lookup(const Input& input, const Matrices& outputs, Stream stream) = 0;
   virtual void forward(const Input& input, const Matrices& outputs, Tape tape, Stream stream) = 0;
   virtual void backward(const Input& input, const Matrices& gradients, Tape tape,

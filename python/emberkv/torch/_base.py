@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch._C import DisableTorchFunctionSubclass as AsPlainTensors
 
 from emberkv import _core
 from emberkv._checks import check_choice
@@ -23,7 +24,7 @@ from emberkv.torch._saving.checkpoint import CheckpointedModule
 from emberkv.torch._saving.dcp import ENTRY, parts_among
 from emberkv.torch._training.anchor import check_state
 from emberkv.torch._training.engine import Engine
-from emberkv.torch._training.parameter import AnchorParameter, AsPlainTensors
+from emberkv.torch._training.parameter import AnchorParameter
 from emberkv.torch._training.shared_memory import SharedStepCount
 from emberkv.torch._training.values import RowValues
 

@@ -46,6 +46,9 @@ class Feature(NamedTuple):
     weights: Tensor | None = None
     scores: Tensor | None = None
 
+    def tensors(self) -> list[Tensor]:
+        return [tensor for tensor in self[4:] if tensor is not None]
+
     def buffers(self) -> list[Any]:
         return [None if tensor is None else as_buffer(tensor) for tensor in self[4:]]
 
@@ -88,10 +91,12 @@ def read_columns(text: str) -> list[_core.Column]:
     return [_core.Column(feature, table, POOLINGS[pooling]) for feature, table, pooling in columns]
 
 
-def tape_for(purpose: int, ids: int, beside: Tensor, factors: bool, scores: bool) -> Tensor | None:
+def tape_for(
+    purpose: int, ids: int, beside: Tensor, factors: bool, scores: bool, uses: bool = False
+) -> Tensor | None:
     if purpose == NO_GRAD:
         return None
-    contents = (True, False, False, True) if purpose == UPDATE else (factors, scores, False, False)
+    contents = (True, False, False, True) if purpose == UPDATE else (factors, scores, uses, False)
     return _tape(contents, ids, beside)
 
 

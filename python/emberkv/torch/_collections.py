@@ -13,7 +13,7 @@ from emberkv.torch._base import TablesModule
 from emberkv.torch._call import KEEP, UNPOOLED, Call
 from emberkv.torch._config import ModuleConfig, TableConfig, check_tables
 from emberkv.torch._features import FeatureReader
-from emberkv.torch._flat import FlatBatch, FlatReader
+from emberkv.torch._flat import FlatBatch, FlatReader, SomeFeatures
 
 Mode = Literal["sum", "mean"]
 
@@ -36,7 +36,8 @@ class Bags(NamedTuple):
 
 BagInputs = Mapping[str, Bags | tuple[Any, ...] | Tensor]
 SequenceInputs = Mapping[str, Tensor | tuple[Tensor, Tensor | None]]
-Shapes = dict[str, tuple[int, ...] | None]  # Of each output, unless it is the table's own.
+# Of each output, unless it is the table's own. A flat batch's one output has no name.
+Shapes = dict[str | None, tuple[int, ...] | None]
 
 
 def check_inputs(inputs: Any) -> None:
@@ -44,11 +45,12 @@ def check_inputs(inputs: Any) -> None:
         raise TypeError(f"inputs must map features to their ids, not be a {type(inputs).__name__}")
 
 
-def named(outputs: Sequence[Tensor], shapes: Shapes) -> dict[str, Tensor]:
-    return {
+def named(outputs: Sequence[Tensor], shapes: Shapes) -> Any:
+    by_name = {
         name: output if shape is None else output.view(shape)
         for (name, shape), output in zip(shapes.items(), outputs, strict=True)
     }
+    return by_name.get(None, by_name)
 
 
 class Collection(TablesModule):
@@ -89,7 +91,11 @@ class Collection(TablesModule):
             "include_last_offset": any(reader.include_last_offset for reader in readers.values()),
         }
 
-    def _read(self, inputs: Mapping[str, Any], training: bool) -> tuple[Call, Shapes]:
+    def _read(self, inputs: Any, training: bool) -> tuple[Call, Shapes]:
+        if isinstance(inputs, FlatBatch):
+            return self._read_flat(inputs, training)
+        if isinstance(inputs, SomeFeatures):
+            return self._read_flat(inputs.batch, training, inputs.outputs)
         features, device = [], self._engine.torch_device
         shapes: Shapes = {}
         check_inputs(inputs)
@@ -108,7 +114,7 @@ class Collection(TablesModule):
 
     def _read_flat(
         self, batch: FlatBatch, training: bool, outputs: tuple[str, ...] | None = None
-    ) -> Call:
+    ) -> tuple[Call, Shapes]:
         if isinstance(batch.features, (str, set, frozenset)):  # A set has no order.
             raise TypeError(f"features must be a list of names, not {batch.features!r}")
         names = None if batch.features is None else tuple(batch.features)
@@ -117,14 +123,12 @@ class Collection(TablesModule):
         if (reader := known.get((names, outputs))) is None:
             given = tuple(self._readers) if names is None else names
             reader = known[names, outputs] = FlatReader(self._readers, given, outputs or given)
-        return reader.read(self._engine.torch_device, training, batch)
+        call = reader.read(self._engine.torch_device, training, batch)
+        as_is = self._pools() or batch.ids.ndim == 1
+        return call, {None: None if as_is else (*batch.ids.shape, call.features[0].dim)}
 
     def _look_up(self, inputs: Any) -> Any:
         purpose = self._purpose()
-        if isinstance(inputs, FlatBatch):
-            [output] = self._embed(self._read_flat(inputs, purpose >= KEEP), purpose)
-            as_is = self._pools() or inputs.ids.ndim == 1
-            return output if as_is else output.view(*inputs.ids.shape, output.shape[1])
         call, shapes = self._read(inputs, purpose >= KEEP)
         return named(self._embed(call, purpose), shapes) if shapes else {}
 
@@ -166,8 +170,8 @@ def _make_readers(
 class _Local(Collection):
     def prefetch(self, inputs: BagInputs | SequenceInputs | FlatBatch) -> None:
         """Takes the inputs of a coming forward, and starts to bring its rows into GPU memory."""
-        if isinstance(inputs, FlatBatch):
-            return self._engine.prefetch(self._read_flat(inputs, False))
+        if isinstance(inputs, FlatBatch | SomeFeatures):
+            return self._engine.prefetch(self._read(inputs, False)[0])
         check_inputs(inputs)
         features = []
         for name, given in inputs.items():

@@ -64,7 +64,7 @@ class TableConfig:
         return native_options(given)
 
     def _element_type(self) -> _core.ElementType:
-        _check_dtype("dtype", self.dtype, _ROW_DTYPES)
+        check_dtype("dtype", self.dtype, _ROW_DTYPES)
         return _core.ElementType[name_of(self.dtype)]
 
     def _native(self, options: _core.Options, optimizer: Optimizer) -> _core.EmbeddingTable:
@@ -101,7 +101,7 @@ class ModuleConfig:
     def among(arguments: Mapping[str, Any]) -> "ModuleConfig":
         """Picks its fields from a constructor's arguments, and fills in the defaults."""
         own = pick(ModuleConfig, arguments)
-        _check_dtype("output_dtype", own["output_dtype"], OUTPUT_DTYPES)
+        check_dtype("output_dtype", own["output_dtype"], OUTPUT_DTYPES)
         if own["device"] is None:
             default = torch.get_default_device()
             own["device"] = "cpu" if default.type == "meta" else default  # As a loader makes it.
@@ -123,7 +123,7 @@ def pick(config: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {each.name: arguments[each.name] for each in fields(config) if each.name in arguments}
 
 
-def _check_dtype(name: str, dtype: torch.dtype, choices: tuple[torch.dtype, ...]) -> None:
+def check_dtype(name: str, dtype: torch.dtype, choices: tuple[torch.dtype, ...]) -> None:
     if not isinstance(dtype, torch.dtype):
         raise TypeError(f"{name} must be a torch.dtype, not {dtype!r}")
     check_choice(name, name_of(dtype), [*map(name_of, choices)])

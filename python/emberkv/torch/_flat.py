@@ -29,6 +29,13 @@ class FlatBatch(NamedTuple):
     features: Sequence[str] | None = None
 
 
+class SomeFeatures(NamedTuple):
+    """A flat batch of which only some features are looked up, in the order of `outputs`."""
+
+    batch: FlatBatch
+    outputs: tuple[str, ...]
+
+
 class FlatReader:
     """Reads batches that have the features `names`. Those of `outputs` give the columns."""
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from emberkv._checkpoint import Share
 from emberkv._checks import check_integer
-from emberkv._core import CheckpointError
+from emberkv._core import CheckpointError, capacity_of_share
 from emberkv._device import resolve_device
 from emberkv.torch._config import TableConfig, check_tables
 
@@ -30,7 +30,8 @@ class Ranks:
         self.share = Share(self.own, self.count)
 
     def part_of(self, name: str, total: int) -> int:
-        return -(-check_integer(name, total, least=1) // self.count)
+        """Keys do not divide exactly, so it has a margin."""
+        return capacity_of_share(check_integer(name, total, least=1), self.count)
 
     def part_of_tables(self, tables: Mapping[str, TableConfig]) -> dict[str, TableConfig]:
         def part(table: TableConfig) -> TableConfig:
@@ -44,13 +45,17 @@ class Ranks:
         check_tables(tables)
         return {name: part(table) for name, table in tables.items()}
 
-    def all_to_all(
-        self, tensor: Tensor, sending: list[int], coming: list[int], wait: bool = True
-    ) -> tuple[Tensor, Any]:
-        """Sends each rank its slice of a flat tensor. Returns theirs, and what to wait for."""
-        arrived = tensor.new_empty(sum(coming))
-        work = dist.all_to_all_single(arrived, tensor, coming, sending, self.group, not wait)
-        return arrived, work
+    def all_to_all(self, tensor: Tensor, arrived: Tensor | None = None) -> Tensor:
+        """Sends each rank its equal slice of the tensor, and returns theirs."""
+        arrived = torch.empty_like(tensor) if arrived is None else arrived
+        try:
+            dist.all_to_all_single(arrived, tensor, group=self.group)
+        except RuntimeError as error:
+            raise type(error)(
+                f"rank {self.own} could not exchange ids or rows with the others. One of them has "
+                f"died or stalled, or has not made the same calls: {error}"
+            ) from None
+        return arrived
 
     def total_norm(self, norm: Tensor) -> Tensor:
         """Of all ranks' parts, given this one's."""

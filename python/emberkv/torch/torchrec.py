@@ -1,114 +1,91 @@
 """EmberKV's tables in a TorchRec model. Only this module needs `torchrec`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
+import torch.distributed as dist
 from torch import nn
-from torchrec import EmbeddingBagConfig, JaggedTensor, KeyedJaggedTensor, KeyedTensor, PoolingType
-from torchrec.distributed.types import LazyNoWait, NoWait, NullShardedModuleContext, ShardedModule
+from torchrec import (
+    EmbeddingBagConfig,
+    EmbeddingConfig,
+    JaggedTensor,
+    KeyedJaggedTensor,
+    KeyedTensor,
+    PoolingType,
+)
+from torchrec.distributed.embedding_sharding import KJTListSplitsAwaitable
+from torchrec.distributed.types import LazyNoWait, NoWait, ShardedModule
 from torchrec.optim.fused import FusedOptimizer, FusedOptimizerModule
+from torchrec.streamable import Multistreamable
 
-from emberkv.torch._call import KEEP
-from emberkv.torch._collections import Bags, EmbeddingBagCollection
-from emberkv.torch._flat import FlatBatch
-from emberkv.torch._optimizer import EmbeddingOptimizer
-from emberkv.torch._sharded.modules import ShardedEmbeddingBagCollection
+from emberkv.torch._collections import EmbeddingBagCollection, EmbeddingCollection
+from emberkv.torch._config import TableConfig, pick
+from emberkv.torch._flat import FlatBatch, SomeFeatures
+from emberkv.torch._sharded.modules import (
+    RoutedBatch,
+    ShardedEmbeddingBagCollection,
+    ShardedEmbeddingCollection,
+)
+from emberkv.torch._torchrec.configs import features_of, tables_of
+from emberkv.torch._torchrec.optimizer import Fused
 
-__all__ = ["KeyedBags"]
+__all__ = ["KeyedBags", "KeyedSequences"]
 
 
-class KeyedBags(ShardedModule, FusedOptimizerModule):  # type: ignore[misc]
-    """Takes the place of TorchRec's EmbeddingBagCollection, also in DistributedModelParallel.
+class _Context(Multistreamable):  # type: ignore[misc]
+    routed: RoutedBatch | None = None
 
-    Args:
-        collection: Holds the tables, and saves and loads them. A local one needs no process group.
-        is_weighted: Whether the weights of a KeyedJaggedTensor count, as in TorchRec.
-    """
+    def record_stream(self, stream: Any) -> None:
+        """The collection's forward does that for a routed batch."""
 
-    def __init__(
-        self,
-        collection: EmbeddingBagCollection | ShardedEmbeddingBagCollection,
-        is_weighted: bool = False,
-    ) -> None:
-        if not isinstance(collection, EmbeddingBagCollection | ShardedEmbeddingBagCollection):
-            kind = type(collection).__name__
+
+class _Adapter(ShardedModule, FusedOptimizerModule):  # type: ignore[misc]
+    _LOCAL: ClassVar[Any]
+    _SHARDED: ClassVar[Any]
+
+    def __init__(self, collection: Any) -> None:
+        if not isinstance(collection, self._LOCAL | self._SHARDED):
             raise TypeError(
-                f"collection must be an EmbeddingBagCollection, sharded or not, not {kind}"
+                f"collection must be an {self._LOCAL.__name__}, sharded or not, not "
+                f"{type(collection).__name__}"
             )
         super().__init__()
         self.collection = collection
-        self._is_weighted = is_weighted
-        layout = collection._layout()
-        self._offsets = slice(None if layout["include_last_offset"] else -1)
-        self._configs = []
-        ranks = collection._engine.ranks
-        for name, table in collection._engine.configs.items():
-            for pooling in (PoolingType.SUM, PoolingType.MEAN):
-                features = [
-                    feature
-                    for feature, its_table in layout["features"].items()
-                    if its_table == name and layout["mode"][feature] == pooling.name.lower()
-                ]
-                if features:
-                    self._configs.append(
-                        EmbeddingBagConfig(
-                            num_embeddings=table.capacity * (1 if ranks is None else ranks.count),
-                            embedding_dim=table.dim,
-                            name=name,
-                            feature_names=features,
-                            pooling=pooling,
-                        )
-                    )
-        self._keys = [feature for config in self._configs for feature in config.feature_names]
-        self._dims = [
-            config.embedding_dim for config in self._configs for _ in config.feature_names
+
+    @classmethod
+    def _collection_for(
+        cls, configs: Sequence[Any], options: dict[str, Any], **layout: Any
+    ) -> nn.Module:
+        of_tables = pick(TableConfig, options)
+        of_module = {name: value for name, value in options.items() if name not in of_tables}
+        features = {name: config.name for name, config in features_of(configs).items()}
+        kind = cls._SHARDED if dist.is_available() and dist.is_initialized() else cls._LOCAL
+        return kind(tables_of(configs, of_tables), features, **layout, **of_module)  # type: ignore[no-any-return]
+
+    def _configs_by(self, kind: Any, features: dict[str, str], **more: Any) -> list[Any]:
+        """One of TorchRec's configs for each table that has any of these features."""
+        engine = self.collection._engine
+        return [
+            kind(promised, table.dim, name, feature_names=own, **more)
+            for (name, table), promised in zip(engine.configs.items(), engine.promised, strict=True)
+            if (own := [feature for feature, its in features.items() if its == name])
         ]
 
-    def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
-        """The result has the features table by table. Other keys in `features` are ignored."""
-        if features.variable_stride_per_key():
-            raise ValueError("features must have the same batch size for every key")
-        if missing := {*self._keys} - {*features.keys()}:
-            raise ValueError(f"features lacks {sorted(missing)}: its keys are {features.keys()}")
-        local = isinstance(self.collection, EmbeddingBagCollection)
-        joined = self._pool_flat(features) if local else self._pool_each(features)
-        return KeyedTensor(self._keys, self._dims, joined)
+    def _inputs(self, features: KeyedJaggedTensor) -> Any:
+        """What the collection takes."""
+        raise NotImplementedError
 
-    def _pool_flat(self, features: KeyedJaggedTensor) -> torch.Tensor:
-        weights = features.weights() if self._is_weighted else None
-        batch = FlatBatch(features.values(), features.offsets(), weights, None, features.keys())
-        collection, purpose = self.collection, self.collection._purpose()
-        call = collection._read_flat(batch, purpose >= KEEP, tuple(self._keys))
-        return collection._embed(call, purpose)[0]
+    def _outputs(self, features: KeyedJaggedTensor, outputs: Any) -> Any:
+        raise NotImplementedError
 
-    def _pool_each(self, features: KeyedJaggedTensor) -> torch.Tensor:
-        if features.stride() > 0:
-            given = features.to_dict()
-        else:  # to_dict() fails without samples.
-            nothing = features.values()
-            empty = JaggedTensor(nothing, nothing.float(), offsets=nothing.new_zeros(1))
-            given = dict.fromkeys(features.keys(), empty)
-        inputs = {
-            key: Bags(
-                given[key].values(),
-                given[key].offsets()[self._offsets],
-                given[key].weights() if self._is_weighted else None,
-            )
-            for key in self._keys
-        }
-        return torch.cat([*self.collection(inputs).values()], dim=1)
-
-    def embedding_bag_configs(self) -> list[EmbeddingBagConfig]:
-        return self._configs
-
-    def is_weighted(self) -> bool:
-        return self._is_weighted
+    def _embed(self, features: KeyedJaggedTensor, routed: RoutedBatch | None = None) -> Any:
+        return self._outputs(features, self.collection(routed or self._inputs(features)))
 
     @cached_property
     def fused_optimizer(self) -> FusedOptimizer:
-        return _Fused(self.collection.optimizer)
+        return Fused(self.collection.optimizer)
 
     def sharded_parameter_names(self, prefix: str = "") -> Iterator[str]:
         """DistributedDataParallel must see a local collection that trains, which then refuses."""
@@ -121,35 +98,168 @@ class KeyedBags(ShardedModule, FusedOptimizerModule):  # type: ignore[misc]
         state.pop("fused_optimizer", None)
         return state
 
-    # ShardedModule's stages. The collection keeps to one stream, so all its work is in one of them.
+    # ShardedModule's stages. A pipeline runs the first a batch ahead, and replaces forward().
 
-    def create_context(self) -> NullShardedModuleContext:
-        return NullShardedModuleContext()
+    def create_context(self) -> _Context:
+        return _Context()
 
-    def input_dist(self, ctx: Any, features: KeyedJaggedTensor) -> Any:
-        return NoWait(NoWait(features))
+    def input_dist(self, ctx: _Context, features: KeyedJaggedTensor) -> Any:
+        if isinstance(self.collection, self._SHARDED):
+            ctx.routed = self.collection.route(self._inputs(features))
+        return KJTListSplitsAwaitable([NoWait(NoWait(features))], ctx)
 
-    def compute(self, ctx: Any, dist_input: KeyedJaggedTensor) -> KeyedTensor:
-        return KeyedBags.forward(self, dist_input)  # A pipeline replaces self.forward.
+    def prefetch(self, dist_input: Any, forward_stream: Any = None, ctx: Any = None) -> None:
+        if isinstance(self.collection, self._LOCAL):  # A sharded one prefetches what it routes.
+            self.collection.prefetch(self._inputs(dist_input[0]))
 
-    def output_dist(self, ctx: Any, output: KeyedTensor) -> Any:
+    def compute(self, ctx: _Context, dist_input: Any) -> Any:
+        routed, ctx.routed = ctx.routed, None
+        if routed is not None and routed._purpose < self.collection._purpose():
+            routed = None  # The model has gone from eval() to train() meanwhile.
+        return self._embed(dist_input[0], routed)
+
+    def output_dist(self, ctx: _Context, output: Any) -> Any:
         return LazyNoWait(output)
 
     @property
     def unsharded_module_type(self) -> type[nn.Module]:
-        return KeyedBags
+        return type(self)
 
 
-class _Fused(FusedOptimizer):  # type: ignore[misc]
-    """Shares the collection's param groups, so that new rates reach the tables."""
+class KeyedBags(_Adapter):
+    """Takes the place of TorchRec's EmbeddingBagCollection, also in DistributedModelParallel.
 
-    def __init__(self, optimizer: EmbeddingOptimizer) -> None:
-        [anchor] = optimizer.param_groups[0]["params"]
-        super().__init__({"anchor": anchor}, {}, optimizer.param_groups)
-        self._optimizer = optimizer
+    Args:
+        collection: Holds the tables, and saves and loads them. A local one needs no process group.
+        is_weighted: Whether the weights of a KeyedJaggedTensor count, as in TorchRec.
+    """
 
-    def step(self, closure: Any = None) -> None:
-        self._optimizer.step(closure)
+    _LOCAL, _SHARDED = EmbeddingBagCollection, ShardedEmbeddingBagCollection
 
-    def zero_grad(self, set_to_none: bool = False) -> None:
-        self._optimizer.zero_grad()
+    def __init__(
+        self,
+        collection: EmbeddingBagCollection | ShardedEmbeddingBagCollection,
+        is_weighted: bool = False,
+    ) -> None:
+        super().__init__(collection)
+        self._is_weighted = is_weighted
+        layout, tables = collection._layout(), [*collection.tables]
+        self._configs: list[EmbeddingBagConfig] = []
+        for pooling in (PoolingType.SUM, PoolingType.MEAN):
+            pooled = {
+                feature: table
+                for feature, table in layout["features"].items()
+                if layout["mode"][feature] == pooling.name.lower()
+            }
+            self._configs += self._configs_by(EmbeddingBagConfig, pooled, pooling=pooling)
+        self._configs.sort(key=lambda config: tables.index(config.name))
+        self._keys = [feature for config in self._configs for feature in config.feature_names]
+        self._dims = [each.embedding_dim for each in self._configs for _ in each.feature_names]
+
+    @classmethod
+    def from_configs(
+        cls, tables: Sequence[EmbeddingBagConfig], is_weighted: bool = False, **options: Any
+    ) -> "KeyedBags":
+        """Takes the arguments of TorchRec's EmbeddingBagCollection.
+
+        `num_embeddings` becomes a capacity. The collection is sharded if there is a process group.
+        `options` are its own, such as `device`, and TableConfig's, such as `optimizer`.
+        """
+        mode = {name: each.pooling.name.lower() for name, each in features_of(tables).items()}
+        return cls(cls._collection_for(tables, options, mode=mode), is_weighted)  # type: ignore[arg-type]
+
+    def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
+        """The result has the features table by table. Other keys in `features` are ignored."""
+        return self._embed(features)
+
+    def _inputs(self, features: KeyedJaggedTensor) -> SomeFeatures:
+        if features.variable_stride_per_key():
+            raise ValueError("features must have the same batch size for every key")
+        names = features.keys()
+        if not {*self._keys} <= {*names}:  # Then a feature with several tables is repeated.
+            sources = [names.index(key) for key in _sources(self._keys, names)]
+            features, names = features.permute(sources), self._keys
+        weights = features.weights() if self._is_weighted else None
+        batch = FlatBatch(features.values(), features.offsets(), weights, None, names)
+        return SomeFeatures(batch, tuple(self._keys))
+
+    def _outputs(self, features: KeyedJaggedTensor, outputs: torch.Tensor) -> KeyedTensor:
+        return KeyedTensor(self._keys, self._dims, outputs)
+
+    def embedding_bag_configs(self) -> list[EmbeddingBagConfig]:
+        return self._configs
+
+    def is_weighted(self) -> bool:
+        return self._is_weighted
+
+
+class KeyedSequences(_Adapter):
+    """Takes the place of TorchRec's EmbeddingCollection, also in DistributedModelParallel.
+
+    Args:
+        collection: Holds the tables, and saves and loads them. A local one needs no process group.
+        need_indices: Whether the outputs have the ids as their weights, as in TorchRec.
+    """
+
+    _LOCAL, _SHARDED = EmbeddingCollection, ShardedEmbeddingCollection
+
+    def __init__(
+        self,
+        collection: EmbeddingCollection | ShardedEmbeddingCollection,
+        need_indices: bool = False,
+    ) -> None:
+        super().__init__(collection)
+        self._need_indices = need_indices
+        self._configs = self._configs_by(EmbeddingConfig, collection._layout()["features"])
+        self._keys = [feature for config in self._configs for feature in config.feature_names]
+
+    @classmethod
+    def from_configs(
+        cls, tables: Sequence[EmbeddingConfig], need_indices: bool = False, **options: Any
+    ) -> "KeyedSequences":
+        """Takes the arguments of TorchRec's EmbeddingCollection, as KeyedBags does its own."""
+        return cls(cls._collection_for(tables, options), need_indices)  # type: ignore[arg-type]
+
+    def forward(self, features: KeyedJaggedTensor) -> dict[str, JaggedTensor]:
+        """Gives each feature a row for each of its ids. Other keys in `features` are ignored."""
+        return self._embed(features)  # type: ignore[no-any-return]
+
+    def _split(self, features: KeyedJaggedTensor) -> dict[str, JaggedTensor]:
+        sources = _sources(self._keys, features.keys())
+        if features.stride() == 0:  # to_dict() fails without samples.
+            return dict.fromkeys(
+                self._keys, JaggedTensor(features.values(), lengths=features.lengths())
+            )
+        given = features.to_dict()
+        return {key: given[source] for key, source in zip(self._keys, sources, strict=True)}
+
+    def _inputs(self, features: KeyedJaggedTensor) -> dict[str, torch.Tensor]:
+        return {key: each.values() for key, each in self._split(features).items()}
+
+    def _outputs(self, features: KeyedJaggedTensor, outputs: Any) -> dict[str, JaggedTensor]:
+        return {
+            key: JaggedTensor(
+                outputs[key], each.values() if self._need_indices else None, each.lengths()
+            )
+            for key, each in self._split(features).items()
+        }
+
+    def embedding_configs(self) -> list[EmbeddingConfig]:
+        return self._configs
+
+    def embedding_dim(self) -> int:
+        return int(self._configs[0].embedding_dim)
+
+    def embedding_names_by_table(self) -> list[list[str]]:
+        return [config.feature_names for config in self._configs]
+
+    def need_indices(self) -> bool:
+        return self._need_indices
+
+
+def _sources(keys: list[str], given: list[str]) -> list[str]:
+    """The input for each output."""
+    sources = [key if key in given else key.rpartition("@")[0] or key for key in keys]
+    if missing := {*sources} - {*given}:
+        raise ValueError(f"features lacks {sorted(missing)}: its keys are {given}")
+    return sources

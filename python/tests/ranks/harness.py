@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from hosts import sharing_one_gpu
 
 import emberkv
 from emberkv.torch import ShardedEmbeddingBagCollection, ShardedEmbeddingCollection
@@ -63,6 +64,8 @@ class Team:
 
 
 def teams():
+    if BACKEND == "nccl" and len(_groups) > 1:  # Such ranks take turns on one GPU, which is slow.
+        return [Team(len(_groups))]
     sizes = [size for size in (1, 2, 4) if size in _groups]
     return [team for team in [Team(1, always_routes=False), *map(Team, sizes)] if team.has_me]
 
@@ -71,6 +74,7 @@ def start():
     gc.freeze()  # As in conftest.py.
     if DEVICE != "cpu":
         torch.cuda.set_device(DEVICE)
+        os.environ |= sharing_one_gpu(os.environ["RANK"])
     if not dist.is_initialized():
         dist.init_process_group(BACKEND, timeout=TIMEOUT)
     for size in range(1, dist.get_world_size() + 1):

@@ -41,6 +41,10 @@ def random_batch(features=FEATURES, longest=12, ids=300):
     return batch
 
 
+def batches(count=4, **options):
+    return [random_batch(**options) for _ in range(count)]
+
+
 def own_samples(team, step):
     """The ranks take turns to have no samples, and the others have uneven numbers of them."""
     sizes = [(rank + step) % team.size for rank in range(team.size)] if team.size > 1 else [1]

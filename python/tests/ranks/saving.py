@@ -107,7 +107,7 @@ def deltas_follow_a_full_save(team):
     loaded = team.load(path_of(team, "full"), capacity=8000)
     loaded.load_from(path_of(team, "delta"))
     assert_is_share(team, loaded, local)
-    assert loaded.tables["item"].capacity == 8000 // team.size
+    assert 8000 <= loaded.tables["item"].capacity * team.size < 9000
 
 
 @on_each_group

@@ -1,9 +1,6 @@
 """Sharded training against a local module that sees all ranks' samples."""
 
 import copy
-from contextlib import contextmanager
-from dataclasses import replace
-from unittest import mock
 
 import pytest
 import torch
@@ -16,6 +13,7 @@ from model import (
     TABLES,
     assert_close,
     assert_is_share,
+    batches,
     inputs_of,
     loss_of,
     own_samples,
@@ -31,26 +29,8 @@ import emberkv
 from emberkv.torch import Bags, EmbeddingBagCollection, TableConfig
 
 
-def batches(count=4, **options):
-    return [random_batch(**options) for _ in range(count)]
-
-
 def on_device(values, dtype=torch.int64):
     return torch.tensor(values, dtype=dtype, device=DEVICE)
-
-
-@contextmanager
-def watching_exchanges(team):
-    """Gives a list with an item for each all-to-all: its dtype, and the bytes for other ranks."""
-    seen, real = [], dist.all_to_all_single
-
-    def watch(arrived, tensor, coming=None, sending=None, *rest, **options):
-        kept = sending[team.rank] if sending else tensor.numel() // team.size
-        seen.append((tensor.dtype, (tensor.numel() - kept) * tensor.element_size()))
-        return real(arrived, tensor, coming, sending, *rest, **options)
-
-    with mock.patch.object(dist, "all_to_all_single", watch):
-        yield seen
 
 
 @in_both_modes
@@ -58,7 +38,7 @@ def any_number_of_ranks_trains_the_same_model(team):
     sharded, local = pair(team)
     train_both(team, sharded, local, batches(6), weighted=["tags"])
     assert_is_share(team, sharded, local)
-    assert sharded.tables["item"].capacity == 4000 // team.size
+    assert 4000 <= sharded.tables["item"].capacity * team.size < 4800
     assert len(sharded.tables["item"]) > 10
 
 
@@ -145,44 +125,6 @@ def ddp_scales_dense_and_sparse_gradients_alike(team):
             optimizer.zero_grad()
     assert_close(ours.module.top.weight, theirs.top.weight)
     assert_is_share(team, sharded, local)
-
-
-@in_both_modes
-def the_next_ids_travel_during_this_step(team):
-    tiered = {name: replace(table, hbm_budget=1000) for name, table in TABLES.items()}
-    for tables in (TABLES, tiered):
-        sharded, local = pair(team, tables)
-        data = batches(5)
-        inputs = [inputs_of(batch, own_samples(team, step)) for step, batch in enumerate(data)]
-        coming = sharded.route(inputs[0])
-        for step, batch in enumerate(data[:-1]):
-            with watching_exchanges(team) as seen:
-                current, coming = coming, sharded.route(inputs[step + 1])
-                step_on(sharded, loss_of(sharded(current), team))
-            step_on(local, loss_of(local(inputs_of(batch))))
-        assert_is_share(team, sharded, local)
-        assert bool(seen) == team.always_routes
-        if team.always_routes:  # The next counts, these rows, the next ids, these gradients.
-            assert [dtype for dtype, _ in seen] == [torch.int64, torch.float32] * 2
-    assert sharded.tables["item"].statistics().host_tier.hits > 0
-
-
-@in_both_modes
-def the_bytes_moved_are_those_of_the_formula(team):
-    sharded, _ = pair(team)
-    inputs = inputs_of(random_batch(), own_samples(team, 0))
-    with watching_exchanges(team) as seen:
-        step_on(sharded, loss_of(sharded(inputs)))
-
-    expected = 8 * (len(TABLES) + 2) * (team.size - 1)
-    for name, table in TABLES.items():
-        ids = torch.cat([inputs[feature].ids for feature in FEATURES if FEATURES[feature] == name])
-        remote = (~team.share.has(ids.unique().cpu().numpy())).sum()
-        expected += int(remote) * (8 + 8 * table.dim)
-    totals = on_device([sum(size for _, size in seen), expected])
-    dist.all_reduce(totals, group=team.group)
-    assert totals[0] == totals[1]
-    assert (totals[0] > 1000) == (team.size > 1)
 
 
 @in_both_modes

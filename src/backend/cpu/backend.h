@@ -47,15 +47,17 @@ class CpuBackend {
 
   class Runner {
    public:
-    Runner(int /*gpu*/, ThreadPool* threads) : threads_(threads) {}
+    Runner(const Options& options, bool /*beside_prefetch*/) : threads_(options.threads) {}
+
+    static size_t team_bytes() { return 0; }
 
     template <class Work>
-    void run(Stream /*stream*/, const Work& work) const {
-      work(Queue(threads_));
+    void run(Stream /*stream*/, std::byte* /*team_memory*/, const Work& work) {
+      work(Queue(&threads_));
     }
 
    private:
-    ThreadPool* threads_;
+    ThreadPool threads_;
   };
 
   explicit CpuBackend(const Options& options) : threads_(options.threads) {}

@@ -64,7 +64,6 @@ void radix_sort(ThreadPool& threads, Pairs<K> pairs, size_t n, int bits, Pairs<K
 }  // namespace
 
 size_t CpuQueue::temporary_bytes(size_t n) { return n * (sizeof(uint64_t) + sizeof(uint32_t)); }
-size_t CpuQueue::sort_ranks_bytes(size_t n) { return n * 2 * sizeof(uint32_t); }
 
 template <class K>
 void CpuQueue::sort(K* keys, uint32_t* positions, size_t n, Stability /*stability*/,
@@ -74,12 +73,6 @@ void CpuQueue::sort(K* keys, uint32_t* positions, size_t n, Stability /*stabilit
 
 template void CpuQueue::sort(uint32_t*, uint32_t*, size_t, Stability, Temporary) const;
 template void CpuQueue::sort(uint64_t*, uint32_t*, size_t, Stability, Temporary) const;
-
-void CpuQueue::sort_ranks(Pairs<uint32_t> from, Pairs<uint32_t> to, size_t n,
-                          Temporary temporary) const {
-  copy_pairs(from, to, n);
-  radix_sort(*threads_, to, n, bit_width(n - 1), pairs_in<uint32_t>(temporary, n));
-}
 
 void CpuTeam::sort_pairs(const uint32_t* keys, uint32_t first_position, uint32_t n, int bits,
                          Pairs<uint32_t> to, Pairs<uint32_t> spare) {

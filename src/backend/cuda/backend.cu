@@ -3,17 +3,25 @@
 #include "src/backend/cuda/backend.cuh"
 
 namespace emberkv::detail {
+namespace {
 
-CudaBackend::CudaBackend(const Options& options) : gpu_(options.gpu), own_stream_(make_stream()) {
+size_t most_team_blocks(int gpu, bool beside_prefetch) {
   int multiprocessors = 0;
-  check_cuda(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, gpu_),
+  check_cuda(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, gpu),
              "counting multiprocessors");
-  team_.max_blocks = multiprocessors_ = lesser<size_t>(multiprocessors, kTeamThreads / 2);
+  const size_t blocks = lesser<size_t>(multiprocessors, kTeamThreads / 2);
+  return blocks - (beside_prefetch ? lesser(kBackgroundBlocks, blocks / 2) : 0);
 }
 
-void CudaBackend::leave_room_for_prefetch() {
-  team_.max_blocks = multiprocessors_ - lesser(kBackgroundBlocks, multiprocessors_ / 2);
-}
+}  // namespace
+
+CudaBackend::CudaBackend(const Options& options)
+    : gpu_(options.gpu), team_{most_team_blocks(gpu_, false)}, own_stream_(make_stream()) {}
+
+CudaBackend::Runner::Runner(const Options& options, bool beside_prefetch)
+    : gpu_(options.gpu), max_blocks_(most_team_blocks(gpu_, beside_prefetch)) {}
+
+void CudaBackend::leave_room_for_prefetch() { team_.max_blocks = most_team_blocks(gpu_, true); }
 
 const char* CudaBackend::why_unreachable(const void* pointer) const {
   cudaPointerAttributes attributes{};

@@ -76,20 +76,23 @@ class CudaBackend {
     OwnedEvent event_;
   };
 
-  /// Runs passes that belong to no table. They can have no team.
+  /// Runs passes that belong to no table, on the GPU that the options name.
   class Runner {
    public:
-    Runner(int gpu, ThreadPool* /*threads*/) : gpu_(gpu) {}
+    Runner(const Options& options, bool beside_prefetch);
 
-    /// Calls work(queue).
+    size_t team_bytes() const { return max_blocks_ * sizeof(BlockReport); }
+
+    /// Calls work(queue). `team_memory` is set to zero before its first team.
     template <class Work>
-    void run(Stream stream, const Work& work) const {
+    void run(Stream stream, std::byte* team_memory, const Work& work) const {
       const CurrentGpu current(gpu_);
-      work(Queue(stream, {}));
+      work(Queue(stream, {max_blocks_, reinterpret_cast<BlockReport*>(team_memory)}));
     }
 
    private:
     int gpu_;
+    size_t max_blocks_;
   };
 
   /// The GPU that the options name must exist, and be current.
@@ -116,7 +119,6 @@ class CudaBackend {
   const SideStream* side_for(uint64_t capture_id) const;
 
   int gpu_;
-  size_t multiprocessors_ = 0;
   Start start_ = Queue::earliest_start();
   TeamResources team_;
   OwnedStream own_stream_;

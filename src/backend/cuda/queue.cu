@@ -81,16 +81,6 @@ size_t run_select(Temporary temporary, const uint8_t* flags, uint32_t* indices, 
   return temporary.bytes;
 }
 
-/// Thrust's sorts cannot be told to skip the high bits.
-size_t run_rank_sort(Temporary temporary, Pairs<uint32_t> from, Pairs<uint32_t> to, size_t n,
-                     Stream stream) {
-  check_cuda(cub::DeviceRadixSort::SortPairs(temporary.memory, temporary.bytes, from.keys, to.keys,
-                                             from.positions, to.positions, static_cast<int>(n), 0,
-                                             bit_width(std::max<size_t>(n, 2) - 1), stream),
-             "sorting");
-  return temporary.bytes;
-}
-
 /// Thrust asks once, for a second copy of the pairs and for what CUB's radix sort needs. It pads
 /// each copy to 128 bytes.
 template <class K>
@@ -116,8 +106,6 @@ size_t CudaQueue::temporary_bytes(size_t n) {
   return std::max({sort_bytes<uint32_t>(n), sort_bytes<uint64_t>(n),
                    run_scan({}, nullptr, nullptr, n, nullptr), select_bytes(n)});
 }
-
-size_t CudaQueue::sort_ranks_bytes(size_t n) { return run_rank_sort({}, {}, {}, n, nullptr); }
 
 size_t CudaQueue::select_bytes(size_t n) {
   return run_select({}, nullptr, nullptr, nullptr, n, nullptr);
@@ -151,11 +139,6 @@ void CudaQueue::sort(K* keys, uint32_t* positions, size_t n, Stability stability
 
 template void CudaQueue::sort(uint32_t*, uint32_t*, size_t, Stability, Temporary) const;
 template void CudaQueue::sort(uint64_t*, uint32_t*, size_t, Stability, Temporary) const;
-
-void CudaQueue::sort_ranks(Pairs<uint32_t> from, Pairs<uint32_t> to, size_t n,
-                           Temporary temporary) const {
-  run_rank_sort(temporary, from, to, n, stream_);
-}
 
 void CudaQueue::scan(const uint8_t* flags, uint32_t* sums, size_t n, Temporary temporary) const {
   run_scan(temporary, flags, sums, n, stream_);

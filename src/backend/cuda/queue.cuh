@@ -31,12 +31,10 @@ class CudaQueue : public CudaPasses {
 
   /// Enough for a sort, scan or select of up to n items.
   static size_t temporary_bytes(size_t n);
-  static size_t sort_ranks_bytes(size_t n);
   static size_t select_bytes(size_t n);
 
   template <class K>
   void sort(K* keys, uint32_t* positions, size_t n, Stability stability, Temporary temporary) const;
-  void sort_ranks(Pairs<uint32_t> from, Pairs<uint32_t> to, size_t n, Temporary temporary) const;
   void scan(const uint8_t* flags, uint32_t* sums, size_t n, Temporary temporary) const;
   void select(const uint8_t* flags, uint32_t* indices, uint32_t* count, size_t n,
               Temporary temporary) const;

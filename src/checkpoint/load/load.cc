@@ -1,6 +1,5 @@
 // The calls that load a checkpoint, and the settings of the tables that they make.
 #include <algorithm>
-#include <cmath>
 
 #include "emberkv/detail/backend/portable.h"
 #include "src/checkpoint/format/dtype.h"
@@ -11,21 +10,16 @@
 namespace emberkv::detail::checkpoint {
 namespace {
 
-/// A share gets its fraction of the capacities, or more if it has more keys than that.
+/// A share gets its fraction of the capacities and a margin, or more if it has more keys than that.
 void fit_to_share(const Opened& opened, const Extract& extract, Options& options) {
   if (const Part* part = extract.whole_part()) {
     options.capacity = part->counters.capacity;
     options.max_capacity = part->max_capacity;
     return;
   }
-  const std::size_t count = extract.choice().share.count;
+  const std::uint32_t count = extract.choice().share.count;
   for (std::size_t* capacity : {&options.capacity, &options.max_capacity}) {
-    *capacity = std::min(divide_up(*capacity, count), kMaxCapacity);
-  }
-  if (count > 1 && options.track_changes) {
-    // As deltas bring other keys, the share's number of them varies by about its square root.
-    const auto swing = static_cast<std::size_t>(8 * std::sqrt(options.max_capacity));
-    options.max_capacity = std::min(options.max_capacity + swing, kMaxCapacity);
+    *capacity = std::min(capacity_of_share(*capacity, count), kMaxCapacity);
   }
   const Fetches entries = extract.fetches(Section::kEntries);
   if (items_in(entries) <= options.max_capacity) return;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "emberkv/embedding_arguments.h"
+#include "emberkv/embedding_options.h"
 #include "src/embedding/trainer/elements.h"
 
 namespace emberkv::detail {
@@ -23,6 +24,15 @@ struct Field {
   uint32_t column = 0;  // Where it begins in a joined output.
   uint32_t slice = 0;
 };
+
+/// Field::dim_group for one of these tables: the number of the first that is like it.
+inline uint32_t dim_group_of(const std::vector<EmbeddingTable>& tables, size_t table) {
+  const auto first = std::find_if(tables.begin(), tables.end(), [&](const EmbeddingTable& other) {
+    return other.options.dim == tables[table].options.dim &&
+           other.element_type == tables[table].element_type;
+  });
+  return static_cast<uint32_t>(first - tables.begin());
+}
 
 struct DimGroup {
   size_t size() const { return fields.end - fields.begin; }
@@ -81,6 +91,10 @@ class BatchLayout {
 /// The batch layout of some Columns. It has a copy on the device, so no call on it has anything to
 /// send.
 struct FlatLayout {
+  static const FlatLayout& of(const Layout& handle) {
+    return *static_cast<const FlatLayout*>(handle.stored);
+  }
+
   std::vector<Column> columns;
   BatchLayout batch_layout;
   const Field* fields = nullptr;  // These two are on the device.

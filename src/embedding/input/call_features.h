@@ -41,12 +41,13 @@ class CallFeatures {
   /// For a list whose sizes are only bounds, when a better one is known for their total.
   void bound_size(size_t size) { size_ = size; }
 
-  void set_flat(const FlatLayout& layout, const FlatBatch& batch, const AnyMatrix& joined) {
+  void set_flat(const FlatLayout& layout, const FlatBatch& batch, const AnyMatrix& joined,
+                bool has_uses = false) {
     layout_ = &layout;
     given_.clear();
     flat_ = {layout.fields, batch, joined};
     size_ = batch.size;
-    contents_ = {batch.weights != nullptr || layout.takes_mean, batch.scores != nullptr};
+    contents_ = {batch.weights != nullptr || layout.takes_mean, batch.scores != nullptr, has_uses};
   }
 
   const BatchLayout& batch_layout() const {
@@ -131,13 +132,12 @@ class CallFeatures {
 };
 
 /// The table and the sizes of a feature, and where its input lies.
-inline FeatureView view_of(const Feature& feature, const Padding& padding) {
+inline FeatureView view_of(const Feature& feature) {
   FeatureView view{};
   view.ids = feature.ids;
   view.offsets = feature.offsets;
   view.weights = feature.weights;
   view.scores = feature.scores;
-  view.padding = padding;
   view.table = static_cast<uint32_t>(feature.table);
   view.size = static_cast<uint32_t>(feature.size);
   view.output_rows = static_cast<uint32_t>(feature.output_rows());

@@ -168,7 +168,7 @@ FeatureView checked_view(Checks& checks, Purpose purpose, Feature feature, const
                          std::size_t i, const TableTrainer& trainer, Policy policy) {
   check_feature(checks, feature);
   if (purpose == Purpose::kPrefetch) feature = {feature.table, feature.ids, feature.size};
-  FeatureView view = view_of(feature, trainer.padding);
+  FeatureView view = view_of(feature);
   view.number = static_cast<uint32_t>(i);
   if (purpose != Purpose::kPrefetch) {
     view.matrix = checked_matrix(checks, purpose, matrices, i, view.output_rows, trainer.dim,
@@ -216,7 +216,7 @@ void check_totals(const Checks& checks, std::size_t ids, std::size_t output_rows
 
 FlatLayout checked_layout(const Checks& checks, const std::vector<Column>& columns,
                           const std::vector<EmbeddingTable>& tables,
-                          const std::vector<TableTrainer>& trainers) {
+                          const std::vector<TableTrainer>& trainers, bool scatters) {
   if (columns.empty()) checks.fail("there are no columns");
   FlatLayout layout;
   layout.columns = columns;
@@ -230,7 +230,7 @@ FlatLayout checked_layout(const Checks& checks, const std::vector<Column>& colum
     if (!named.insert(feature).second)
       checks.fail("two columns name feature " + to_string(feature));
     if (layout.pooled != (pooling != Pooling::kNone)) checks.fail("only some columns are pooled");
-    if (!layout.pooled && trainer.dim != trainers[columns[0].table].dim) {
+    if (!layout.pooled && !scatters && trainer.dim != trainers[columns[0].table].dim) {
       checks.fail("the columns are unpooled, but their tables differ in dim");
     }
     const std::size_t column = layout.pooled ? layout.width : 0;

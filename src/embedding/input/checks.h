@@ -37,6 +37,6 @@ void check_totals(const Checks& checks, std::size_t ids, std::size_t output_rows
 /// All but its copy on the device.
 FlatLayout checked_layout(const Checks& checks, const std::vector<Column>& columns,
                           const std::vector<EmbeddingTable>& tables,
-                          const std::vector<TableTrainer>& trainers);
+                          const std::vector<TableTrainer>& trainers, bool scatters);
 
 }  // namespace emberkv::detail

@@ -13,6 +13,7 @@ namespace emberkv::detail {
 using Fault = uint32_t;
 inline constexpr Fault kNoFault = 0;
 inline constexpr Fault kWrongTape = ~Fault{0};
+inline constexpr Fault kAbandoned = kWrongTape - 1;  // See Scatter::proceeds.
 
 /// A table as a forward saw it. While its turnover stays the same, so do the rows that were found.
 struct TableNote {

@@ -183,13 +183,14 @@ struct StoreSum : PlainSink {
     return 0;
   }
 
-  template <class Sums>
-  EMBERKV_SHARED static void store(const Job& job, uint32_t piece, Held /*held*/, const Sums& sums,
-                                   float /*total*/) {
-    store_piece(job.to, piece, sums);
+  template <int kWidth>
+  EMBERKV_SHARED void store(const Job& job, uint32_t piece, Held /*held*/,
+                            const Vector<float, kWidth>& sums, float /*total*/) const {
+    AnyPiece<kWidth>::store(job.to, type, piece, sums);
   }
 
   Place place;
+  ElementType type = ElementType::kFloat32;
 };
 
 }  // namespace emberkv::detail

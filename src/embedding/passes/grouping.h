@@ -43,7 +43,7 @@ struct MissNumbers {
   const RowNumber* found;
   uint32_t size;
   uint32_t capacity;
-  ScopedKeys ids;
+  SaltedKeys ids;
   LeaderSlots slots;
 };
 
@@ -84,7 +84,7 @@ EMBERKV_SHARED void group_slice(Team& team, const Step& step, size_t number, Sli
   const uint32_t* keys = record.rows + slice.first;
   uint32_t* spare = step.spare_of(slice);
   if (misses > 0) {
-    const ScopedKeys ids{record.ids + slice.first, nullptr, root.index.seed};
+    const SaltedKeys ids{record.ids + slice.first, root.index.seed};
     // A warp is as slow as its longest probe, so the slots are sparse where there is room.
     const uint32_t room = misses <= slice.size / 4 ? 4 * misses : slice.size;
     MissNumbers::run(team,

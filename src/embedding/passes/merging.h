@@ -79,7 +79,7 @@ struct MergeId : Merge {
     if (record.scores != nullptr)
       record.scores[position] = from.scores != nullptr ? from.scores[there] : 0;
     if (record.uses == nullptr) return;
-    record.uses[position] = from.uses != nullptr ? from.uses[there] : (own.uses_ids ? 1 : 0);
+    record.uses[position] = own.uses_ids ? (from.uses != nullptr ? from.uses[there] : 1) : 0;
   }
 };
 

@@ -20,6 +20,8 @@ struct Forward {
   const std::byte** addresses = nullptr;
   uint32_t* tables = nullptr;
   bool is_second = false;
+
+  const Padding* paddings = nullptr;  // By table, for a forward without trainers.
 };
 
 /// A pooler: see backend/sums.h.
@@ -54,9 +56,13 @@ struct PoolRows : Forward {
 
   EMBERKV_SHARED void open_bags(size_t l, List& list) const {
     // A GPU's block waits for this, so the loads for the table and for the feature overlap.
-    const Padding padding = trainers != nullptr ? trainers[views.table_of(l)].padding : Padding{};
+    const uint32_t table = views.table_of(l);
+    const Padding* source = trainers != nullptr   ? &trainers[table].padding
+                            : paddings != nullptr ? &paddings[table]
+                                                  : nullptr;
+    const Padding padding = source != nullptr ? *source : Padding{};
     FeatureView view = views(l, record.starts);
-    if (trainers != nullptr) view.padding = padding;
+    view.padding = padding;
     if (view.broken) report(view);
     if (is_second && !record.valid()) view.broken = true;
     list.bags = view.output_rows;

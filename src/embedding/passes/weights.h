@@ -46,8 +46,7 @@ struct WeighRow : Step {
 
   template <class LaneGroup>
   EMBERKV_SHARED void operator()(const Job& job, const LaneGroup& lane_group) const {
-    const ElementType type =
-        job.trainer != nullptr ? job.trainer->element_type : ElementType::kFloat32;
+    const ElementType type = job.trainer != nullptr ? job.trainer->element_type : addressed_type;
     const auto element = [](const std::byte* row, ElementType its_type, uint32_t column) {
       return AnyPiece<1>::load(row, its_type, column).widened(its_type).lanes[0];
     };
@@ -66,6 +65,7 @@ struct WeighRow : Step {
 
   const std::byte* const* addresses;  // By position; null for padding.
   float* out;
+  ElementType addressed_type = ElementType::kFloat32;
 };
 
 template <class Queue>

@@ -7,6 +7,10 @@
 
 namespace emberkv::detail {
 
+EMBERKV_SHARED constexpr bool counts_uses(Policy policy) {
+  return policy == Policy::kLfu || policy == Policy::kEpochLfu;
+}
+
 /// What a call knows about its use of each key, by position. Either array may be null.
 struct Uses {
   EMBERKV_SHARED uint32_t count(size_t position) const {
@@ -45,15 +49,11 @@ struct Pool {
     }
   }
 
-  EMBERKV_SHARED bool counts_uses() const {
-    return policy == Policy::kLfu || policy == Policy::kEpochLfu;
-  }
-
   /// After a false promise of distinct keys, several threads may come with one row.
   EMBERKV_SHARED void record_use(RowNumber row, const Uses& uses, size_t position) const {
     EMBERKV_ASSERT(row < capacity);
     if (policy == Policy::kCustom && uses.given_scores == nullptr) return;
-    poke(&scores[row], score_after(counts_uses() ? peek(&scores[row]) : 0, uses, position));
+    poke(&scores[row], score_after(counts_uses(policy) ? peek(&scores[row]) : 0, uses, position));
   }
 
   /// Between calls, no key's score is above this.

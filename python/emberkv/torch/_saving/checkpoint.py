@@ -94,6 +94,8 @@ class CheckpointedModule(Checkpointed):
         changes = overrides(capacity, max_capacity, hbm_budget, track_changes)
         _core.load_embeddings(path, make, how, changes)
         module = made[0]
+        if capacity is None and max_capacity is None and table is None and "tables" not in options:
+            module._engine.promised = loading.promised_in(info)
         loading.sync_seed_and_rates(module._engine, notes)
         for number, config in enumerate(module._engine.configs.values()):
             asked, lr = config.optimizer, saved[number]["optimizer"]["lr"]
@@ -131,6 +133,7 @@ class CheckpointedModule(Checkpointed):
             "rates": engine.rules.rates(),
             "follows": [*itertools.compress(engine.configs, engine.rules.follows)],
             "output_dtype": name_of(engine.shared.output_dtype),
+            **loading.note_on_capacities(engine),
         }
         return {"emberkv.torch": notes}, [*engine.configs]
 

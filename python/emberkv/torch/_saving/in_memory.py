@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import zlib
 from collections.abc import Mapping
@@ -21,7 +22,9 @@ from emberkv.torch._training.gradient import RowGradient
 def save(engine: Engine, share: Share | None = None) -> Tensor:
     """One moment's whole state. `share` says whose keys the engine has, if not its own rank's."""
     share = share or _share_of(engine)
-    options = _core.SaveOptions("", [*engine.configs], engine.stream())
+    notes = loading.note_on_capacities(engine)
+    metadata = json.dumps({"emberkv.torch": notes}) if notes else ""
+    options = _core.SaveOptions(metadata, [*engine.configs], engine.stream())
     try:
         with checkpoint_call():
             saved = _core.save_to_memory(_core.Subject(engine.core), share._native(), options)

@@ -13,9 +13,11 @@ import numpy as np
 from emberkv import _core
 from emberkv._initializers import Initializer
 from emberkv._optimizers import OPTIMIZERS, Optimizer
+from emberkv.torch._config import TableConfig
 from emberkv.torch._training.engine import Engine
 
 Info = dict[str, Any]
+Fill = Callable[[_core.Embeddings], Info]
 
 _KINDS = OPTIMIZERS | {kind.__name__.lower(): kind for kind in get_args(Initializer)}
 
@@ -27,7 +29,7 @@ def load(
     before_change: Callable[[], None] | None = None,
 ) -> None:
     """If `before_change` raises, as if anything before it does, the tables stay as they were."""
-    rules, info = engine.rules, _core.inspect(location).as_dict()
+    info = _core.inspect(location).as_dict()
     only = _only_table(engine, options.table)
     wanted = _optimizers_to_take(engine, info, options, only)
 
@@ -35,10 +37,24 @@ def load(
         subject = _core.Subject(core, only)
         return notes_of(_core.load_into(subject, location, options, before_change).as_dict())
 
+    replaces_all = not info["parent"] and not options.merge and only is None
+    try:
+        _load_as_configured(engine, fill, wanted, replaces_all)
+    except _core.CheckpointError as error:
+        larger = _configs_to_hold(engine, info) if replaces_all else engine.configs
+        if "needs room for" not in str(error) or larger == engine.configs:
+            raise
+        _load_into_new_tables(engine, fill, wanted, larger)
+
+
+def _load_as_configured(
+    engine: Engine, fill: Fill, wanted: dict[int, Optimizer], replaces_all: bool
+) -> None:
+    rules = engine.rules
     others = {t: each for t, each in wanted.items() if not _alike(each, rules.optimizers[t])}
     lossless = {t: each for t, each in others.items() if rules.can_adopt(t, each)}
-    if lossless != others and not info["parent"] and not options.merge and only is None:
-        return _load_into_new_tables(engine, fill, wanted)
+    if lossless != others and replaces_all:
+        return _load_into_new_tables(engine, fill, wanted, engine.configs)
     notes = {}
     try:
         with _trying(engine, lossless):
@@ -49,6 +65,35 @@ def load(
     for table, optimizer in wanted.items():
         if _alike(optimizer, rules.optimizers[table]):
             rules.adopt(table, optimizer)
+
+
+def promised_in(info: Info) -> list[int]:
+    """The capacities that the saved tables were asked to have."""
+    promised: list[int] = notes_of(info).get("promised", [])
+    return promised or [table["max_capacity"] for table in info["tables"]]
+
+
+def note_on_capacities(engine: Engine) -> Info:
+    as_made = engine.promised == [table.max_capacity for table in engine.tables]
+    return {} if as_made and engine.ranks is None else {"promised": engine.promised}
+
+
+def _configs_to_hold(engine: Engine, info: Info) -> dict[str, TableConfig]:
+    """Each rank's table has a margin, so a full one holds more ids than it was asked to.
+
+    A table that was asked for as many must still take them all, on any number of ranks.
+    """
+    if len(info["tables"]) != len(engine.configs):
+        return engine.configs
+    configs, ranks = dict(engine.configs), 1 if engine.ranks is None else engine.ranks.count
+    for (name, config), table, theirs, own in zip(
+        engine.configs.items(), info["tables"], promised_in(info), engine.promised, strict=True
+    ):
+        needed = _core.capacity_of_share(table["max_capacity"], ranks)
+        if theirs <= own and needed > (config.max_capacity or config.capacity):
+            changed = {"max_capacity" if config.max_capacity else "capacity": needed}
+            configs[name] = replace(config, **changed)  # type: ignore[arg-type]
+    return configs
 
 
 def sync_seed_and_rates(engine: Engine, notes: Info) -> None:
@@ -130,16 +175,17 @@ def _trying(engine: Engine, optimizers: dict[int, Optimizer]) -> Iterator[None]:
 
 
 def _load_into_new_tables(
-    engine: Engine, fill: Callable[[_core.Embeddings], Info], wanted: dict[int, Optimizer]
+    engine: Engine, fill: Fill, wanted: dict[int, Optimizer], configs: dict[str, TableConfig]
 ) -> None:
     """Fills new tables, so that a failure leaves the old ones their state."""
     rules = engine.rules
     optimizers = [wanted.get(table, own) for table, own in enumerate(rules.optimizers)]
-    new = Engine(engine.configs, engine.shared, optimizers)
+    new = Engine(configs, engine.shared, optimizers)
     for table, old in zip(new.tables, engine.tables, strict=True):
         table.reserve(old.capacity)
     notes = fill(new.core)
     engine.pending.drop()
+    engine.configs = configs
     engine.adopt(new.core, new.shared)
     sync_seed_and_rates(engine, notes)
     for number, optimizer in wanted.items():

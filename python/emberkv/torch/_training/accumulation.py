@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -21,6 +22,15 @@ _SOME_BATCHES, _MANY_BATCHES = 8, 64
 _STEPS_BEFORE_BORROWING = 2
 
 
+class Transfer(Protocol):
+    """Gradients that other ranks have yet to send. Finishing it is a collective."""
+
+    @property
+    def is_done(self) -> bool: ...
+
+    def finish(self) -> None: ...
+
+
 @dataclass
 class Batch:
     """What one backward has for the tables."""
@@ -31,6 +41,7 @@ class Batch:
     size: int
     purpose: int
     owns_gradients: bool = False
+    transfer: Transfer | None = None
 
     def copied(self, with_tape: bool = False) -> Batch:
         gradients = [None if each is None else each.clone() for each in self.gradients]
@@ -117,6 +128,7 @@ class Accumulation:
         self._sums: dict[int, tuple[Tensor, Tensor]] | None = None
         self._borrowed: list[tuple[Tensor, int]] = []
         self._watched: list[tuple[Tensor, int]] = []
+        self._transfers: list[Transfer] = []
 
     def note_change(self, through: Scale) -> None:
         through.version = self._version = self._version + 1
@@ -158,12 +170,15 @@ class Accumulation:
         buffers = [*map(as_buffer, batch.gradients)], as_buffer(batch.tape), batch.purpose == KEEP
         store.core.keep(batch.input, *buffers, store.stream())
         self._held += batch.tensors()
+        self._transfers += [batch.transfer] if batch.transfer else []
         self._size += batch.size
         self._batches += 1
         self._sums = None
 
     def fold_if_large(self) -> None:
         if self._batches < _SOME_BATCHES or self.captured:
+            return
+        if not all([each.is_done for each in self._transfers]):  # Other ranks may not be folding.
             return
         held = sum([each.nbytes for each in self._held])
         if held >= 2 * self._folded_bytes or self._batches >= _MANY_BATCHES:
@@ -252,6 +267,8 @@ class Accumulation:
                 "the gradient of an EmberKV module's output was changed in place between backward "
                 "and step, and is lost. Repeat the backward: from now on the module will copy it"
             )
+        for transfer in self._transfers:
+            transfer.finish()
         stream: int = store.stream()
         if stream != self._stream:
             for tensor in self._held:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._C import DisableTorchFunctionSubclass as AsPlainTensors
 
 from emberkv._device import capturing
 from emberkv.torch._training.parameter import AnchorParameter, owners, replace_untracked, untracked
@@ -118,7 +119,8 @@ class Anchor:
 
     def gradient(self) -> Tensor:
         """What a lookup's backward gives it: a zero, which takes no launch."""
-        hooks = self.parameter._backward_hooks
+        with AsPlainTensors():
+            hooks = self.parameter._backward_hooks
         for key, hook in (hooks or {}).items():
             if not hasattr(hook, "only_looks"):
                 hooks[key] = _only_looking(hook, id(self.parameter))  # type: ignore[index]
@@ -129,7 +131,8 @@ class Anchor:
             raise RuntimeError(_STATE_WRITTEN)
 
     def is_written(self) -> bool:
-        return self.parameter._version != self._version
+        with AsPlainTensors():
+            return self.parameter._version != self._version
 
     def check_unwritten(self) -> None:
         """Raises once for a write. The rows are whole, so the program may then go on."""

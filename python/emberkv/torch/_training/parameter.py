@@ -35,6 +35,7 @@ _FRAMEWORKS = re.compile(
 _GO_BETWEENS = (__name__, "torch._tensor", "torch.overrides", "torch._dynamo.eval_frame")
 
 _DATA: Any = Tensor.data
+_GRAD: Any = Tensor.grad
 _TRANSPOSES = [getattr(Tensor, name).__get__ for name in ("T", "mT", "H", "mH")]
 _UNWATCHED = (torch.autograd.backward, Tensor.share_memory_)
 _METADATA = {getattr(torch.ops.aten, name) for name in ("is_set_to", "is_same_size", "is_pinned")}
@@ -100,6 +101,17 @@ class AnchorParameter(nn.Parameter, _Tracked):
 
     __torch_function__ = vars(_Tracked)["__torch_function__"]
     __repr__ = _Tracked.__repr__
+
+    # A step uses it a dozen times, and the way through __torch_function__ is ten times as long.
+    @property
+    def grad(self) -> Tensor | None:
+        with AsPlainTensors():
+            return _GRAD.__get__(self)  # type: ignore[no-any-return]
+
+    @grad.setter
+    def grad(self, gradient: Tensor | None) -> None:
+        with AsPlainTensors():
+            _GRAD.__set__(self, gradient)
 
 
 def untracked(parameter: Tensor) -> Tensor:

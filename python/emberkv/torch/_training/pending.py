@@ -75,12 +75,13 @@ class Pending:
         task = torch._C._current_graph_task_id()
         if task not in self._staged:
             self._staged[task] = []
-            _after_backward(partial(self._end, task, capturing(self._store.device)))
+            after_backward(partial(self._end, task, capturing(self._store.device)))
         self._staged[task].append(batch)
 
     def staged(self) -> RowValues:
         """The gradient of the backward that is running. It is summed only if it is read."""
-        batches = [each.copied() for each in self._staged.get(torch._C._current_graph_task_id(), [])]
+        staged = self._staged.get(torch._C._current_graph_task_id(), [])
+        batches = [each if each.owns_gradients else each.copied() for each in staged]
         return RowValues(partial(sum_apart, self._store, batches), SHAPE, self.parameter)
 
     @torch.compiler.disable  # A compiled function may call backward().
@@ -112,7 +113,7 @@ class Pending:
             self.parameter.grad = gradient = RowGradient(Scale(accumulation), store.torch_device)
         accumulation.note_change(gradient.scale)
         if store.under_ddp:  # With gradient_as_bucket_view, it replaces .grad.
-            _after_backward(lambda: _after_backward(partial(self._reinstate, gradient)))
+            after_backward(lambda: after_backward(partial(self._reinstate, gradient)))
 
         for batch in batches:
             accumulation.add(batch)
@@ -120,6 +121,10 @@ class Pending:
         if batches:
             self._graph_lacks_step = accumulation.captured
             self.on_backward(task)
+
+    def save_memory(self) -> None:
+        if self._accumulation is not None:
+            self._accumulation.fold_if_large()
 
     def _reinstate(self, gradient: Tensor) -> None:
         if type(self.parameter.grad) is Tensor:
@@ -153,7 +158,7 @@ class Pending:
             accumulation.drop(why_lost)
 
 
-def _after_backward(callback: Callable[[], None]) -> None:
+def after_backward(callback: Callable[[], None]) -> None:
     torch.autograd.Variable._execution_engine.queue_callback(callback)
 
 

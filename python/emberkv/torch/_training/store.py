@@ -26,6 +26,7 @@ class Store:
 
     Attributes:
         ranks: Those that share the tables of a sharded module.
+        promised: How many ids each table must be able to hold, on all ranks together.
         under_ddp: Whether the latest training forward ran inside DistributedDataParallel.
     """
 
@@ -42,6 +43,7 @@ class Store:
         self.under_ddp = False
         self.tables = [HashTable.__new__(HashTable) for _ in configs]
         self.adopt(_make_core(configs, shared, optimizers), shared)
+        self.promised = [table.max_capacity for table in self.tables]
         self.anchor = Anchor(self.device, parameter)
 
     def adopt(self, core: _core.Embeddings, shared: ModuleConfig) -> None:
@@ -70,7 +72,9 @@ class Store:
                 ]
             )
         if (layout := self._layouts.get(call.columns)) is None:
-            layout = self._layouts[call.columns] = self.core.layout(read_columns(call.columns))
+            layout = self._layouts[call.columns] = self.core.layout(
+                read_columns(call.columns), False
+            )
         [batch] = call.features
         return _core.Input.flat(layout, call.count, batch.bags, *batch.buffers())
 

@@ -1,0 +1,1 @@
+"""What the adapters in emberkv.torch.torchrec are made with."""
