@@ -59,7 +59,7 @@ def random_features(keys=("bought", "unused", "who", "seen")):
 
 def dlrm(embeddings):
     torch.manual_seed(1)
-    return DLRM(embeddings, 4, [8, DIM], [16, 1], ON)
+    return DLRM(embeddings, 4, [8, DIM], [16, 1]).to(ON)
 
 
 def dense_features():

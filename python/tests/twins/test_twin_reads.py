@@ -50,6 +50,17 @@ def test_a_statistic_is_that_of_the_rows(device, reading, compiled):
     assert_twins(loop, device)
 
 
+def test_its_attributes_do_not_break_a_graph(device):
+    model = make_ours(device)
+
+    @torch.compile(backend="eager", fullgraph=True)
+    def ones():
+        first = next(model.parameters())
+        return torch.ones(first.ndim, dtype=first.dtype, device=first.device) * first.requires_grad
+
+    assert ones().tolist() == [1, 1]
+
+
 def test_clipping_by_the_size_of_the_weights(device):
     def clip(model):
         for p in model.parameters():

@@ -9,6 +9,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
+from inspect import isfunction
 from typing import Any, Protocol
 
 import torch
@@ -36,7 +37,10 @@ _GO_BETWEENS = (__name__, "torch._tensor", "torch.overrides", "torch._dynamo.eva
 
 _DATA: Any = Tensor.data
 _GRAD: Any = Tensor.grad
-_TRANSPOSES = [getattr(Tensor, name).__get__ for name in ("T", "mT", "H", "mH")]
+# The transposes, and the methods that Dynamo takes for attributes and then cannot trace.
+_READING_GETTERS = [getattr(Tensor, name).__get__ for name in ("T", "mT", "H", "mH")] + [
+    each.__get__ for name, each in vars(Tensor).items() if isfunction(each) and name[0] != "_"
+]
 _UNWATCHED = (torch.autograd.backward, Tensor.share_memory_)
 _METADATA = {getattr(torch.ops.aten, name) for name in ("is_set_to", "is_same_size", "is_pinned")}
 
@@ -60,7 +64,7 @@ class _Tracked(Tensor):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with AsPlainTensors():
-            if func.__name__ in ("__get__", "__set__") and func not in _TRANSPOSES:
+            if func.__name__ in ("__get__", "__set__") and func not in _READING_GETTERS:
                 return func(*args)
             return _call(func, args, kwargs or {})
 
