@@ -43,6 +43,16 @@ cc_library(
     ],
 )
 
+# emberkv/serving.h: read-only replicas, and publishing to them.
+cc_library(
+    name = "serving",
+    implementation_deps = ["//src/serving"],
+    deps = [
+        ":checkpoint",
+        "//include:serving",
+    ],
+)
+
 # emberkv/peers.h: other systems' files.
 cc_library(
     name = "peers",

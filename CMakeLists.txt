@@ -71,7 +71,7 @@ if(EMBERKV_CUDA)
 endif()
 
 # A project that includes this one must ask for it, because it may download its two libraries.
-option(EMBERKV_CHECKPOINT "Build emberkv::checkpoint, which needs nlohmann_json and xxHash"
+option(EMBERKV_CHECKPOINT "Build emberkv::checkpoint and ::serving, with nlohmann_json and xxHash"
   ${PROJECT_IS_TOP_LEVEL})
 if(EMBERKV_CHECKPOINT)
   include(cmake/find_header.cmake)
@@ -81,6 +81,8 @@ if(EMBERKV_CHECKPOINT)
   target_include_directories(emberkv_checkpoint SYSTEM PRIVATE
     ${EMBERKV_JSON_INCLUDE} ${EMBERKV_XXHASH_INCLUDE})
   target_link_libraries(emberkv_checkpoint PUBLIC emberkv::embeddings)
+  emberkv_library(serving serving)
+  target_link_libraries(emberkv_serving PUBLIC emberkv::checkpoint)
 endif()
 
 if(SKBUILD AND PROJECT_IS_TOP_LEVEL)

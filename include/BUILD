@@ -21,7 +21,10 @@ cc_library(
     name = "api",
     hdrs = glob(
         ["emberkv/**/*.h"],
-        exclude = CHECKPOINT + CUSTOM + KERNEL + ["emberkv/**/embedding*.h"],
+        exclude = CHECKPOINT + CUSTOM + KERNEL + [
+            "emberkv/**/embedding*.h",
+            "emberkv/serving.h",
+        ],
     ),
     strip_include_prefix = "/include",
     visibility = ["//:__subpackages__"],
@@ -57,6 +60,14 @@ cc_library(
     strip_include_prefix = "/include",
     visibility = ["//:__subpackages__"],
     deps = [":embeddings"],
+)
+
+cc_library(
+    name = "serving",
+    hdrs = ["emberkv/serving.h"],
+    strip_include_prefix = "/include",
+    visibility = ["//:__subpackages__"],
+    deps = [":checkpoint"],
 )
 
 MERLIN_CORE = [

@@ -130,6 +130,12 @@ Embeddings load_embeddings(const std::string& path, const LoadOptions& options =
 CheckpointInfo load_into(const Tables& tables, const std::string& path,
                          const LoadOptions& options = {});
 
+/// Folds a full checkpoint and its deltas, given in order, into one full checkpoint at `path`. That
+/// takes the id of the last delta, so later deltas follow it too. It needs no table, and memory
+/// only for the deltas' keys. Training goes on from it as from a checkpoint of other shares.
+CheckpointInfo compact(const std::vector<std::string>& chain, const std::string& path,
+                       const OnProgress& progress = nullptr);
+
 /// Returns a checkpoint's description. It reads only the manifest, and so does not notice damage to
 /// the other files.
 CheckpointInfo inspect(const std::string& path);

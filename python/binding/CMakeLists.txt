@@ -3,10 +3,10 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core STABLE_ABI NB_DOMAIN emberkv
   checkpoint.cc convert.cc embeddings.cc in_memory.cc module.cc options.cc
-  parallel_save.cc python_allocator.cc replay.cc routing.cc table.cc)
+  parallel_save.cc python_allocator.cc replay.cc routing.cc serving.cc table.cc)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(_core PRIVATE EMBERKV_VERSION="${SKBUILD_PROJECT_VERSION_FULL}")
-target_link_libraries(_core PRIVATE emberkv::checkpoint emberkv::routing)
+target_link_libraries(_core PRIVATE emberkv::routing emberkv::serving)
 # PyTorch brings its own CUDA runtime, Thrust and CUB, whose symbols must not mix with these.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 install(TARGETS _core LIBRARY DESTINATION emberkv)

@@ -61,5 +61,6 @@ void bind_conversions(nb::module_& module);
 void bind_parallel_save(nb::module_& module);
 void bind_replay(nb::module_& module);
 void bind_routing(nb::module_& module);
+void bind_serving(nb::module_& module);
 
 }  // namespace emberkv::python

@@ -69,6 +69,7 @@ NB_MODULE(_core, module) {
   bind_parallel_save(module);
   bind_replay(module);
   bind_routing(module);
+  bind_serving(module);
 }
 
 }  // namespace emberkv::python

@@ -20,6 +20,7 @@ from emberkv._optimizers import (
     Optimizer,
     RowwiseAdagrad,
 )
+from emberkv._serving import ServingTables
 from emberkv._statistics import Statistics, TierStatistics
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "Optimizer",
     "Outcome",
     "RowwiseAdagrad",
+    "ServingTables",
     "Share",
     "Statistics",
     "TierStatistics",

@@ -53,10 +53,10 @@ class Arrays:
     device: str
     gives_tensors: bool
 
-    def keys(self, keys: Any) -> Any:
-        keys = self._integers("keys", keys)
-        check_flat("keys", keys)
-        return self._place("keys", keys, "int64")
+    def keys(self, keys: Any, name: str = "keys") -> Any:
+        keys = self._integers(name, keys)
+        check_flat(name, keys)
+        return self._place(name, keys, "int64")
 
     def scores(self, scores: Any, count: int) -> Any:
         scores = self._integers("scores", scores, least=0)
@@ -64,7 +64,7 @@ class Arrays:
         check_unsigned("scores", scores)
         return self._place("scores", scores, "int64")
 
-    def rows(self, name: str, rows: Any, shape: tuple[int, int], dtype: str) -> Any:
+    def rows(self, name: str, rows: Any, shape: tuple[int, ...], dtype: str) -> Any:
         if isinstance(rows, list | tuple):
             rows = self._rows_from_list(name, rows, dtype)
         elif not is_torch(rows):

@@ -97,13 +97,13 @@ class Checkpointed:
 
         `metadata` is anything that JSON can hold, for emberkv.read_metadata() to give back.
         """
-        self._save(path, _core.Kind.full, metadata, progress or let_signals_in)
+        self._save(self._subject(), path, _core.Kind.full, metadata, progress or let_signals_in)
 
     def save_delta(
         self, path: Path, *, metadata: Any = None, progress: OnProgress | None = None
     ) -> None:
         """Saves what has changed since the last save or load. Needs `track_changes=True`."""
-        self._save(path, _core.Kind.delta, metadata, progress or let_signals_in)
+        self._save(self._subject(), path, _core.Kind.delta, metadata, progress or let_signals_in)
 
     def save_in_background(self, path: Path, *, metadata: Any = None) -> BackgroundSave:
         """Returns once it has copied everything to host memory, or raises MemoryError."""
@@ -144,10 +144,17 @@ class Checkpointed:
     def _load_from(self, path: str, options: _core.LoadOptions) -> None:
         _core.load_into(self._subject(), _core.Location(path), options)
 
-    def _save(self, path: Path, kind: _core.Kind, metadata: Any, progress: OnProgress) -> None:
+    def _save(
+        self,
+        subject: _core.Subject,
+        path: Path,
+        kind: _core.Kind,
+        metadata: Any,
+        progress: OnProgress,
+    ) -> None:
         with checkpoint_call():
             options = self._save_options(kind, metadata)
-            _core.save(self._subject(), os.fspath(path), kind, options, progress)
+            _core.save(subject, os.fspath(path), kind, options, progress)
 
     def _start_save(self, path: Path, kind: _core.Kind, metadata: Any) -> BackgroundSave:
         with checkpoint_call():
@@ -183,7 +190,11 @@ class Checkpointed:
 
 def read_metadata(path: Path) -> Any:
     """What a save was given as `metadata`, or None. Of one from C++, it gives the text."""
-    text = _core.inspect(os.fspath(path)).as_dict()["metadata"]
+    return metadata_in(_core.inspect(os.fspath(path)).as_dict())
+
+
+def metadata_in(info: dict[str, Any]) -> Any:
+    text = info["metadata"]
     return json.loads(text).get(_METADATA) if text.startswith('{"emberkv.') else text or None
 
 

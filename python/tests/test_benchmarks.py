@@ -26,6 +26,12 @@ def test_the_training_benchmark_runs_every_case(tmp_path):
         assert row in printed
 
 
+def test_the_serving_benchmark_runs():
+    printed = run("serving.py", "--shrink=4096", "--rounds=1")
+    for row in ("B_sgd", "C_2048", "nn.EmbeddingBag", "longest"):
+        assert row in printed
+
+
 def test_the_training_benchmark_reports_no_time_for_a_wrong_step(monkeypatch):
     monkeypatch.syspath_prepend(BENCHMARKS)
     import measurement

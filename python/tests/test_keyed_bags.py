@@ -8,7 +8,7 @@ import torch
 from support import IDS, assert_close, assert_equal, loss_of, random_ids
 
 import emberkv
-from emberkv.torch import EmbeddingBagCollection, EmbeddingCollection, TableConfig
+from emberkv.torch import EmbeddingBagCollection, EmbeddingCollection, TableConfig, freeze
 
 torchrec = pytest.importorskip("torchrec")
 
@@ -96,3 +96,16 @@ def test_misuse_is_named():
         KeyedBags(twins("mean")[0].collection, is_weighted=True)(random_features())
     with pytest.raises(TypeError, match="not EmbeddingCollection"):
         KeyedBags(EmbeddingCollection({"a": TableConfig(4, 2)}))
+
+
+def test_a_frozen_copy_takes_the_same_batches():
+    ours, _ = twins(is_weighted=True, optimizer=emberkv.SGD(lr=0.1))
+    loss_of(ours(random_features()).values()).backward()
+    ours.fused_optimizer.step()
+    features = random_features()
+    assert_close(freeze(ours)(features).values(), ours(features).values())
+
+
+def test_torchrecs_meta_device_becomes_a_real_one():
+    configs = twins()[0].embedding_bag_configs()
+    assert KeyedBags.from_configs(configs, device=torch.device("meta")).collection.anchor.is_cpu

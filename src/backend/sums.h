@@ -16,7 +16,7 @@
 //   needs_bags(list)               If not, find() may be given any bag of the list.
 //   prefetch(list, i)              Of an item that exists, a little before it is found.
 //   load(row, piece), widen(raw)   Reading a piece is split in two, so that loads can overlap.
-//   absent(list, i, piece)         Stands in for the load of a null row.
+//   absent(list, i, piece)         Stands in for a null row, widened.
 //   store(output(list), b, piece, sums)
 //   close(list, counts)            Called any number of times, with parts of the counts.
 //

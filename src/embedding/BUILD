@@ -7,7 +7,10 @@ package(default_visibility = ["//:__subpackages__"])
 cc_library(
     name = "passes",
     srcs = ["input/checks.cc"],
-    hdrs = glob(["**/*.h"]),
+    hdrs = glob([
+        "**/*.h",
+        "**/*.cuh",
+    ]),
     copts = COPTS,
     deps = [
         "//include:embeddings",

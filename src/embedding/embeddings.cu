@@ -6,7 +6,7 @@ namespace emberkv::detail {
 template std::unique_ptr<EmbeddingCore> make_on_gpu<EmbeddingCore, FusedEmbeddings>(
     const TableCores&, const std::vector<EmbeddingTable>&, const EmbeddingOptions&);
 
-// For src/routing/route.cu too.
+// See passes/pooling.cuh.
 template void pool_dim_group(const CudaQueue&, const CallFeatures&, const Forward&, const DimGroup&,
                              ElementType, bool);
 template void note_ids(const CudaQueue&, const CallFeatures&, const Forward&);

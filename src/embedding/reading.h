@@ -2,12 +2,10 @@
 // has.
 #pragma once
 
-#include <array>
-#include <cstdio>
-#include <deque>
 #include <string>
 
 #include "src/embedding/embeddings_base.h"
+#include "src/embedding/input/inputs.h"
 #include "src/embedding/passes/scattering.h"
 #include "src/embedding/passes/tiers.h"
 #include "src/embedding/passes/weights.h"
@@ -23,28 +21,21 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
  public:
   ReadingEmbeddings(TableCores cores, const std::vector<EmbeddingTable>& tables,
                     const EmbeddingOptions& options)
-      : Base(std::move(cores), tables, options), prefetcher_(tables_[0].memory(), kForEmbeddings) {}
+      : Base(std::move(cores), tables, options),
+        inputs_(tables_[0].backend(), this->descriptions_, tables_.trainers()),
+        prefetcher_(tables_[0].memory(), kForEmbeddings) {}
 
   ~ReadingEmbeddings() override {
     tables_[0].when_idle([&](Stream stream) {
       prefetcher_.release(stream);
-      for (StoredLayout& stored : layouts_) stored.memory.release(stream);
+      inputs_.release(stream);
     });
   }
 
   Layout layout(const std::vector<Column>& columns, bool scatters) override {
     const typename Backend::InternalStream internal(tables_[0].backend());
     const CheckedGuard guard(tables_, "layout", internal.stream(), Access::kReadAlone);
-    const auto same = [](const Column& a, const Column& b) {
-      return a.feature == b.feature && a.table == b.table && a.pooling == b.pooling;
-    };
-    const auto known = std::find_if(layouts_.begin(), layouts_.end(), [&](const FlatLayout& each) {
-      return std::equal(columns.begin(), columns.end(), each.columns.begin(), each.columns.end(),
-                        same);
-    });
-    const FlatLayout& stored =
-        known != layouts_.end() ? *known : store_layout(guard, columns, scatters);
-    return {this, &stored, stored.width};
+    return inputs_.layout(guard, guard, tables_[0].memory(), columns, scatters);
   }
 
   void lookup(const Input& input, const Matrices& outputs, Stream stream) override {
@@ -125,27 +116,11 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
                                  const Matrices& matrices) {
     throw_fault(guard, true);
     if (options_.check_offsets) guard.outside_capture("options.check_offsets, which waits");
-    const size_t count = input.features != nullptr ? input.features->size() : 1;
-    if (purpose != Purpose::kPrefetch && matrices.size() != count) {
-      guard.fail("there are " + std::to_string(count) + " features, but " +
-                 std::to_string(matrices.size()) + " matrices");
-    }
     thread_local CallFeatures of_reader;
     CallFeatures& call = guard.access() == Access::kRead ? of_reader : of_writer_;
-    if (input.features != nullptr) {
-      list_features(guard, purpose, *input.features, matrices, call);
-      return call;
-    }
-    if (input.layout.owner != this) guard.fail("the layout was not made by these Embeddings");
-    const FlatLayout& layout = FlatLayout::of(input.layout);
-    if (scatters(input)) {
-      const AnyMatrix rows = matrices.size() > 0 ? matrix_of(matrices, 0, kWide) : AnyMatrix{};
-      call.set_flat(layout, input.batch, rows, input.scatter.uses != nullptr);
-      return call;
-    }
-    call.set_flat(layout, input.batch,
-                  check_flat_batch(guard, purpose, layout, input.batch, matrices));
-    guard.buffers(tables_[0].backend());
+    inputs_.read(guard, purpose, input, matrices, call, [&](size_t table) {
+      return purpose == Purpose::kPrefetch && tables_[table].storage(guard).most_moves() == 0;
+    });
     return call;
   }
 
@@ -176,14 +151,14 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     const Queue& queue = guard.queue();
     Forward forward{tables_.trainers_on_device(), tables_.fault(), record, counts};
     const TieredTables tiered = tiered_tables(guard, call);
-    if (tiered.present || scatters(input)) {
+    if (tiered.present || input.scatters()) {
       forward = find_rows(guard, input, call, forward, tiered);
     } else if (record.checksum != nullptr) {
       begin_record(queue, call, record);
     }
     for (const DimGroup& dim_group : call.batch_layout().dim_groups()) {
       const ElementType type = tables_.trainers()[dim_group.first_table].element_type;
-      if (scatters(input)) {
+      if (input.scatters()) {
         scatter_dim_group(queue, call, forward, input.scatter, dim_group, type, guard.capturing());
       } else {
         pool_dim_group(queue, call, forward, dim_group, type, call.is_wide(dim_group));
@@ -200,20 +175,7 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
   }
 
   void throw_fault(const Checks& checks, bool earlier) {
-    const Fault fault = __atomic_exchange_n(tables_.fault(), kNoFault, __ATOMIC_RELAXED);
-    if (fault == kNoFault) return;
-    const std::string when = earlier ? "in an earlier call, " : "";
-    if (fault == kWrongTape) {
-      checks.fail(when + "the tape is not that of a forward on these features");
-    }
-    if (fault == kAbandoned) {
-      checks.fail(
-          "a replay of a CUDA graph gave NaN and changed no row, because some rank's batch had bad "
-          "offsets, or far more ids for one owner than for the others. Run such batches eagerly");
-    }
-    checks.fail(
-        when + "the offsets of features[" + std::to_string(fault - 1) +
-        "] must rise from 0 to at most the number of ids, and an included end must equal it");
+    detail::throw_fault(checks, tables_.fault(), earlier);
   }
 
   TieredTables tiered_tables(const CheckedGuard& guard, const CallFeatures& call) const {
@@ -231,57 +193,9 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
   Upload upload_;  // For calls with the write lock.
 
  private:
-  struct StoredLayout : FlatLayout {
-    Buffer memory;
-  };
-
   /// A read in two halves borrows scratch. With two tiers, it may also commit a prefetch.
   Access access_for_reading(const Input& input) const {
-    return this->may_have_tiers_ || scatters(input) ? Access::kReadAlone : Access::kRead;
-  }
-
-  static bool scatters(const Input& input) { return input.scatter.output_rows != nullptr; }
-
-  const FlatLayout& store_layout(const CheckedGuard& guard, const std::vector<Column>& columns,
-                                 bool scatters) {
-    FlatLayout layout =
-        checked_layout(guard, columns, this->descriptions_, tables_.trainers(), scatters);
-    const BatchLayout& batch_layout = layout.batch_layout;
-    Field* fields = nullptr;
-    uint32_t* slices = nullptr;
-    const auto lay_out = [&](Arena& arena) {
-      layout.fields = fields = arena.take<Field>(batch_layout.fields().size());
-      layout.slices = slices = arena.take<uint32_t>(batch_layout.slices().size());
-    };
-    Buffer memory = allocate_laid_out(tables_[0].memory(), lay_out, guard.stream(), "a layout");
-    guard.queue().copy_and_wait(fields, batch_layout.fields().data(),
-                                columns.size() * sizeof(Field));
-    guard.queue().copy_and_wait(slices, batch_layout.slices().data(),
-                                batch_layout.slices().size() * sizeof(uint32_t));
-    layouts_.push_back({std::move(layout), std::move(memory)});
-    return layouts_.back();
-  }
-
-  void list_features(const CheckedGuard& guard, Purpose purpose,
-                     const std::vector<Feature>& features, const Matrices& matrices,
-                     CallFeatures& call) const {
-    size_t ids = 0;
-    size_t output_rows = 0;
-    call.begin_list();
-    for (size_t f = 0; f < features.size(); ++f) {
-      std::array<char, 64> name{};
-      std::snprintf(name.data(), name.size(), "%s, features[%zu]", guard.call(), f);
-      Checks checks = guard.renamed(name.data());
-      const TableTrainer& trainer = this->trainer(checks, features[f].table);
-      auto& table = tables_[features[f].table];
-      const FeatureView view =
-          checked_view(checks, purpose, features[f], matrices, f, trainer, table.options().policy);
-      checks.buffers(tables_[0].backend());
-      check_totals(guard, ids += view.size, output_rows += view.output_rows);
-      if (purpose == Purpose::kPrefetch && table.storage(guard).most_moves() == 0) continue;
-      call.add(view, trainer.dim_group, trainer.dim);
-    }
-    call.end_list();
+    return this->may_have_tiers_ || input.scatters() ? Access::kReadAlone : Access::kRead;
   }
 
   template <class LayOut>
@@ -333,7 +247,7 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
   }
 
   CallFeatures of_writer_;
-  std::deque<StoredLayout> layouts_;
+  Inputs<Backend> inputs_;
   Prefetcher<Backend> prefetcher_;
 };
 

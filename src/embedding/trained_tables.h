@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <variant>
 #include <vector>
 
 #include "src/embedding/input/batch_layout.h"
@@ -83,17 +82,10 @@ class TrainedTables {
  private:
   TableTrainer trainer_for(const std::vector<EmbeddingTable>& tables, size_t t,
                            uint64_t seed) const {
-    const EmbeddingTable& table = tables[t];
-    TableTrainer trainer{};
-    trainer.root = cores_[t]->root();
-    trainer.dim = static_cast<uint32_t>(table.options.dim);
-    trainer.element_type = table.element_type;
+    TableTrainer trainer =
+        TableTrainer::for_reading(tables[t], cores_[t]->root(), EmbeddingCore::seed_of(seed, t));
     trainer.dim_group = dim_group_of(tables, t);
-    trainer.padding = Padding::of(table.padding_id);
-    trainer.seed = EmbeddingCore::seed_of(seed, t);
-    trainer.initial =
-        std::visit([](const auto& chosen) { return InitialValues(chosen); }, table.initializer);
-    trainer.rule = UpdateRule::of(table.optimizer);
+    trainer.rule = UpdateRule::of(tables[t].optimizer);
     return trainer;
   }
 

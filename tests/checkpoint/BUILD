@@ -55,6 +55,7 @@ cc_test(
     ] + glob(["format_1/**"]),
     deps = [
         ":support",
+        "//:serving",
         "//tests/embedding:trainer",
         "//tests/support:allocation_spy",
         "//tests/support:main",

@@ -3,8 +3,8 @@
 #include <future>
 #include <limits>
 
-#include "src/checkpoint/convert/builder.h"
 #include "src/checkpoint/convert/entry_reader.h"
+#include "src/checkpoint/save/builder.h"
 #include "tests/checkpoint/support.h"
 #include "tests/support/counting_allocator.h"
 

@@ -107,6 +107,38 @@ TEST_P(SavedTraining, OneTableServesWithoutItsStateAndFollowsDeltas) {
   EXPECT_THAT([&] { save_delta(server.table, folder / "2"); }, throws("needs a full save"));
 }
 
+TEST_P(SavedTraining, ACompactedChainHasAllThatItsLinksHad) {
+  const std::vector<EmbeddingTable> tables = every_kind_of_table(device());
+  Trainer original(tables, {7});
+  const ScratchFolder folder;
+  const std::vector<std::string> chain = {folder / "0", folder / "1", folder / "2", folder / "3"};
+  for (unsigned link = 0; link < chain.size(); ++link) {
+    train(original, link);
+    original.embeddings.set_lr(3, 0.1F * static_cast<float>(link));
+    (link == 0 ? save : save_delta)(original.embeddings, chain[link], small_chunks());
+  }
+  EXPECT_THAT([&] { compact({chain[0], chain[2]}, folder / "c"); }, refuses("needs delta 1"));
+  EXPECT_THAT([&] { compact({chain[1]}, folder / "c"); }, refuses("one full checkpoint"));
+  EXPECT_THAT([&] { compact(chain, chain[0]); }, throws("is in the chain"));
+  compact(chain, folder / "c");
+
+  Trainer copy(tables);
+  copy.embeddings = load_embeddings(folder / "c");
+  const Keys ids = sequence(-200, 400);
+  for (std::size_t t = 0; t < tables.size(); ++t) {
+    EXPECT_EQ(copy.rows(ids, t), original.rows(ids, t));
+    EXPECT_EQ(bits_of(copy.state(ids, t)), bits_of(original.state(ids, t)));
+    const Progress expected = original.embeddings.progress(t);
+    const Progress actual = copy.embeddings.progress(t);
+    EXPECT_EQ(std::tie(actual.steps, actual.clock, actual.admission_counts),
+              std::tie(expected.steps, expected.clock, expected.admission_counts));
+  }
+  train(original, 9);
+  save_delta(original.embeddings, folder / "4");
+  load_into(copy.embeddings, folder / "4");
+  EXPECT_EQ(copy.rows(ids), original.rows(ids));
+}
+
 TEST_P(SavedTraining, AnotherOptimizerStartsAfreshOnlyOnRequest) {
   Trainer original({table_with(options(100), Adam{0.1F})});
   train(original, 1);

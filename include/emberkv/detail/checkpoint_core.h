@@ -30,12 +30,15 @@ Dtype dtype_of() {
   return dtype;
 }
 
+class Publication;
+
 /// What is saved or loaded: one of the two pointers is set.
 struct Subject {
   TableCore* table = nullptr;
   std::string dtype = {};  // The table's Dtype::name.
   EmbeddingCore* embeddings = nullptr;
   std::optional<std::size_t> only_table = {};  // Of the embeddings, for a load.
+  Publication* publication = nullptr;          // Of the embeddings, for a save.
 };
 
 class FileSystem;

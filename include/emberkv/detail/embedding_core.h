@@ -39,6 +39,8 @@ struct Input {
   Input(const std::vector<Feature>& features) : features(&features) {}
   Input(const Layout& layout, const FlatBatch& batch) : layout(layout), batch(batch) {}
 
+  bool scatters() const { return scatter.output_rows != nullptr; }
+
   const std::vector<Feature>* features = nullptr;
   Layout layout;
   FlatBatch batch;

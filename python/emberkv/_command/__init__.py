@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import click
 
+from emberkv._command.compacting import compact
 from emberkv._command.describe import inspect, verify
 from emberkv._command.exporting import export
 from emberkv._command.importing import import_
@@ -16,7 +17,7 @@ _INTERRUPTED = 130  # As a shell reports SIGINT.
 
 
 @click.group(
-    commands=[inspect, verify, import_, export, replay],
+    commands=[inspect, verify, compact, import_, export, replay],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="emberkv")

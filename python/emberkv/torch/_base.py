@@ -15,7 +15,15 @@ from emberkv._checks import check_choice
 from emberkv._device import resolve_device
 from emberkv._optimizers import SGD
 from emberkv.torch._autograd import LocalLookup, learns_weights, run
-from emberkv.torch._call import KEEP, KEEP_NO_INSERT, NO_GRAD, UPDATE, WEIGHTS_ONLY, Call
+from emberkv.torch._call import (
+    KEEP,
+    KEEP_NO_INSERT,
+    NO_GRAD,
+    UPDATE,
+    WEIGHTS_ONLY,
+    Call,
+    refuse_export,
+)
 from emberkv.torch._config import OUTPUT_DTYPES, ModuleConfig, TableConfig
 from emberkv.torch._operators import run_compiled
 from emberkv.torch._optimizer import EmbeddingOptimizer
@@ -123,6 +131,7 @@ class TablesModule(CheckpointedModule, nn.Module):
 
     def _purpose(self) -> int:
         """What a call is for, as far as the rows go."""
+        refuse_export()
         anchor = self._parameters["anchor"]
         if anchor is None:
             return NO_GRAD
@@ -145,8 +154,6 @@ class TablesModule(CheckpointedModule, nn.Module):
         if torch.compiler.is_compiling():
             with AsPlainTensors():
                 return self._widened(run_compiled(engine, call, purpose, engine.anchor.parameter))
-        if torch.jit.is_tracing():
-            raise RuntimeError("torch.jit.trace cannot record EmberKV's tables; use torch.compile")
         lookup = LocalLookup(engine, call, purpose)
         return self._widened(run(lookup, call, purpose, engine.anchor.parameter))
 
@@ -262,7 +269,7 @@ class TablesModule(CheckpointedModule, nn.Module):
         engine = self._engine
         engine.check_before_saving()
         state: dict[str, Any] = super().__getstate__()
-        for name in ("_engine", "_readers", "_flat"):
+        for name in ("_engine", "_readers", "_inputs"):
             state.pop(name, None)
         state["emberkv"] = {
             "format": _PICKLE_FORMAT,

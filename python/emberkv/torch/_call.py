@@ -1,7 +1,7 @@
 """What one call on the tables takes: features, room for their outputs, and a tape."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -86,9 +86,31 @@ def spell_columns(columns: Sequence[tuple[int, int, int]]) -> str:
     return " ".join([f"{feature}:{table}:{pooling}" for feature, table, pooling in columns])
 
 
-def read_columns(text: str) -> list[_core.Column]:
-    columns = [[*map(int, column.split(":"))] for column in text.split()]
-    return [_core.Column(feature, table, POOLINGS[pooling]) for feature, table, pooling in columns]
+def read_columns(text: str) -> list[list[int]]:
+    return [[*map(int, column.split(":"))] for column in text.split()]
+
+
+class NativeInputs:
+    """Turns calls into what one set of C++ tables takes, and remembers their layouts."""
+
+    def __init__(self, lay_out: Callable[[list[_core.Column]], _core.Layout]) -> None:
+        self._lay_out = lay_out
+        self._layouts: dict[str, _core.Layout] = {}
+
+    def __call__(self, call: Call) -> _core.Input:
+        if not call.columns:
+            return _core.Input.listed(
+                [
+                    _core.Feature(f.table, POOLINGS[f.pooling], f.bags, *f.buffers())
+                    for f in call.features
+                ]
+            )
+        if (layout := self._layouts.get(call.columns)) is None:
+            layout = self._layouts[call.columns] = self._lay_out(
+                [_core.Column(f, t, POOLINGS[p]) for f, t, p in read_columns(call.columns)]
+            )
+        [batch] = call.features
+        return _core.Input.flat(layout, call.count, batch.bags, *batch.buffers())
 
 
 def tape_for(
@@ -106,6 +128,16 @@ def tape_for_fold(ids: Tensor) -> Tensor:
 
 def _tape(contents: tuple[bool, ...], ids: int, beside: Tensor) -> Tensor:
     return beside.new_empty((ids + _TAPE_BLOCK) * TAPE_BYTES_AN_ID[contents], dtype=torch.uint8)
+
+
+def refuse_export() -> None:
+    """An exported program would have the calls on the tables, but not their rows."""
+    # Some versions of Dynamo take torch.compiler.is_exporting() to be always true.
+    if torch.compiler._is_exporting_flag or torch.jit.is_tracing():
+        raise RuntimeError(
+            "torch.export and torch.jit.trace cannot record EmberKV's tables. Export "
+            "emberkv.torch.freeze(model), or use torch.compile"
+        )
 
 
 def as_buffer(tensor: Tensor | None) -> Any:

@@ -1,7 +1,7 @@
 """The modules that serve many features over many tables in one pass."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple, overload
+from collections.abc import Mapping
+from typing import Any, overload
 
 import torch
 from torch import Tensor
@@ -10,47 +10,19 @@ from emberkv._checks import check_choice
 from emberkv._hash_table import HashTable
 from emberkv._options import AllocatorName
 from emberkv.torch._base import TablesModule
-from emberkv.torch._call import KEEP, UNPOOLED, Call
+from emberkv.torch._call import KEEP, Call
 from emberkv.torch._config import ModuleConfig, TableConfig, check_tables
-from emberkv.torch._features import FeatureReader
-from emberkv.torch._flat import FlatBatch, FlatReader, SomeFeatures
-
-Mode = Literal["sum", "mean"]
-
-
-class Bags(NamedTuple):
-    """One feature's input.
-
-    Attributes:
-        ids: Flat, or without offsets a bag in each row.
-        offsets: Where each bag begins among the ids.
-        per_sample_weights: Under mode="sum", a factor for each id.
-        scores: Under policy="custom", a score for each id.
-    """
-
-    ids: Tensor
-    offsets: Tensor | None = None
-    per_sample_weights: Tensor | None = None
-    scores: Tensor | None = None
-
-
-BagInputs = Mapping[str, Bags | tuple[Any, ...] | Tensor]
-SequenceInputs = Mapping[str, Tensor | tuple[Tensor, Tensor | None]]
-# Of each output, unless it is the table's own. A flat batch's one output has no name.
-Shapes = dict[str | None, tuple[int, ...] | None]
-
-
-def check_inputs(inputs: Any) -> None:
-    if not hasattr(inputs, "items"):
-        raise TypeError(f"inputs must map features to their ids, not be a {type(inputs).__name__}")
-
-
-def named(outputs: Sequence[Tensor], shapes: Shapes) -> Any:
-    by_name = {
-        name: output if shape is None else output.view(shape)
-        for (name, shape), output in zip(shapes.items(), outputs, strict=True)
-    }
-    return by_name.get(None, by_name)
+from emberkv.torch._flat import FlatBatch, SomeFeatures
+from emberkv.torch._inputs import (
+    BagInputs,
+    CollectionReader,
+    Mode,
+    SequenceInputs,
+    Shapes,
+    check_inputs,
+    make_readers,
+    named,
+)
 
 
 class Collection(TablesModule):
@@ -64,7 +36,7 @@ class Collection(TablesModule):
         layout = {
             k: arguments[k] for k in ("features", "mode", "include_last_offset") if k in arguments
         }
-        _make_readers(tables, self._pools(), **layout)  # Before the tables take their memory.
+        make_readers(tables, self._pools(), **layout)  # Before the tables take their memory.
         super().__init__(dict(tables), shared)
         self._lay_out(**layout)
 
@@ -77,8 +49,8 @@ class Collection(TablesModule):
         return "Bag" in cls._KIND
 
     def _lay_out(self, **layout: Any) -> None:
-        self._readers = _make_readers(self._engine.configs, self._pools(), **layout)
-        self._flat: dict[Any, FlatReader] = {}
+        self._readers = make_readers(self._engine.configs, self._pools(), **layout)
+        self._inputs = CollectionReader(self._readers, self._pools())
 
     def _layout_of(self, readers: dict[str, Any]) -> dict[str, Any]:
         names = [*self._engine.configs]
@@ -92,40 +64,7 @@ class Collection(TablesModule):
         }
 
     def _read(self, inputs: Any, training: bool) -> tuple[Call, Shapes]:
-        if isinstance(inputs, FlatBatch):
-            return self._read_flat(inputs, training)
-        if isinstance(inputs, SomeFeatures):
-            return self._read_flat(inputs.batch, training, inputs.outputs)
-        features, device = [], self._engine.torch_device
-        shapes: Shapes = {}
-        check_inputs(inputs)
-        most = len(Bags._fields) if self._pools() else 2
-        for name, given in inputs.items():
-            check_choice("a feature in inputs", name, self._readers)
-            arguments = given if isinstance(given, tuple) else (given,)
-            if not 0 < len(arguments) <= most:
-                raise TypeError(
-                    f"feature {name!r}: a tuple must have the ids, and at most {most} items"
-                )
-            features.append(feature := self._readers[name].read(device, training, *arguments))
-            as_is = feature.pooling != UNPOOLED or arguments[0].ndim == 1
-            shapes[name] = None if as_is else (*arguments[0].shape, feature.dim)
-        return Call(features), shapes
-
-    def _read_flat(
-        self, batch: FlatBatch, training: bool, outputs: tuple[str, ...] | None = None
-    ) -> tuple[Call, Shapes]:
-        if isinstance(batch.features, (str, set, frozenset)):  # A set has no order.
-            raise TypeError(f"features must be a list of names, not {batch.features!r}")
-        names = None if batch.features is None else tuple(batch.features)
-        # A compiled graph that depended on what is remembered would be compiled again.
-        known = {} if torch.compiler.is_compiling() else self._flat
-        if (reader := known.get((names, outputs))) is None:
-            given = tuple(self._readers) if names is None else names
-            reader = known[names, outputs] = FlatReader(self._readers, given, outputs or given)
-        call = reader.read(self._engine.torch_device, training, batch)
-        as_is = self._pools() or batch.ids.ndim == 1
-        return call, {None: None if as_is else (*batch.ids.shape, call.features[0].dim)}
+        return self._inputs.read(self._engine.torch_device, training, inputs)
 
     def _look_up(self, inputs: Any) -> Any:
         purpose = self._purpose()
@@ -142,29 +81,6 @@ class Collection(TablesModule):
             + ("" if table.optimizer is None else f", optimizer={table.optimizer}")
             for name, table in self._engine.configs.items()
         )
-
-
-def _make_readers(
-    tables: Mapping[str, TableConfig],
-    pools: bool,
-    features: Mapping[str, str] | None = None,
-    mode: Mode | Mapping[str, Mode] = "mean",
-    include_last_offset: bool = False,
-) -> dict[str, FeatureReader]:
-    readers, numbers = {}, {name: number for number, name in enumerate(tables)}
-    for feature, name in (features or {name: name for name in tables}).items():
-        its_mode = mode if isinstance(mode, str) else mode.get(feature)
-        check_choice(f"the table of feature {feature!r}", name, tables)
-        check_choice(f"the mode of feature {feature!r}", its_mode, ("sum", "mean"))
-        readers[feature] = FeatureReader(
-            numbers[name],
-            tables[name].dim,
-            tables[name].policy,
-            str(its_mode) if pools else "none",
-            include_last_offset,
-            label=f"feature {feature!r}: ",
-        )
-    return readers
 
 
 class _Local(Collection):

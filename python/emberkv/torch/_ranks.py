@@ -48,13 +48,7 @@ class Ranks:
     def all_to_all(self, tensor: Tensor, arrived: Tensor | None = None) -> Tensor:
         """Sends each rank its equal slice of the tensor, and returns theirs."""
         arrived = torch.empty_like(tensor) if arrived is None else arrived
-        try:
-            dist.all_to_all_single(arrived, tensor, group=self.group)
-        except RuntimeError as error:
-            raise type(error)(
-                f"rank {self.own} could not exchange ids or rows with the others. One of them has "
-                f"died or stalled, or has not made the same calls: {error}"
-            ) from None
+        self._exchange("ids or rows", dist.all_to_all_single, arrived, tensor)
         return arrived
 
     def total_norm(self, norm: Tensor) -> Tensor:
@@ -62,7 +56,7 @@ class Ranks:
         if self.count == 1:
             return norm
         squares = norm.square()
-        dist.all_reduce(squares, group=self.group)
+        self._exchange("the gradient's norm", dist.all_reduce, squares)
         return squares.sqrt()
 
     def each(self, device: str | torch.device, work: Callable[[], Result]) -> list[Result]:
@@ -106,6 +100,15 @@ class Ranks:
                     f"the ranks differ in their {what}: "
                     f"rank 0 has {values[0]}, and rank {rank} has {value}"
                 )
+
+    def _exchange(self, what: str, collective: Any, *tensors: Tensor) -> None:
+        try:
+            collective(*tensors, group=self.group)
+        except RuntimeError as error:
+            raise type(error)(
+                f"rank {self.own} could not exchange {what} with the others. One of them has "
+                f"died or stalled, or has not made the same calls: {error}"
+            ) from None
 
     def _tell_failure(self, device: str | torch.device, error: BaseException) -> None:
         kind = CheckpointError if isinstance(error, OSError) else RuntimeError

@@ -60,6 +60,9 @@ class _Adapter(ShardedModule, FusedOptimizerModule):  # type: ignore[misc]
     ) -> nn.Module:
         of_tables = pick(TableConfig, options)
         of_module = {name: value for name, value in options.items() if name not in of_tables}
+        if str(options.get("device")) == "meta":  # DistributedModelParallel would move it there.
+            on_gpu = dist.is_initialized() and "nccl" in dist.get_backend(options.get("group"))
+            of_module["device"] = "cuda" if on_gpu else "cpu"
         features = {name: config.name for name, config in features_of(configs).items()}
         kind = cls._SHARDED if dist.is_available() and dist.is_initialized() else cls._LOCAL
         return kind(tables_of(configs, of_tables), features, **layout, **of_module)  # type: ignore[no-any-return]

@@ -8,6 +8,7 @@ import mishaps
 import replicas  # noqa: F401
 import rules  # noqa: F401
 import saving  # noqa: F401
+import serving  # noqa: F401
 import states  # noqa: F401
 import torch.distributed as dist
 import training  # noqa: F401

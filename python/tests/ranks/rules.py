@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from archives import state_of
 from harness import DEVICE, FOLDER, on_each_group
-from model import assert_close
+from model import assert_close, pair
 from torch import nn, optim
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
@@ -201,7 +201,9 @@ def clipping_goes_by_the_gradient_of_all_ranks(team):
     if team.size == 1:
         assert_twins(team, by_largest, SGD)
     else:
-        with pytest.raises(RuntimeError, match="only the 2-norm"):
+        with pytest.raises(RuntimeError, match="all of its rows"):
+            pair(team)[0].anchor.norm()
+        with pytest.raises(RuntimeError, match="all of its gradient"):
             assert_twins(team, by_largest, SGD)
 
 

@@ -1,6 +1,9 @@
 """The example's stock loop, on made-up ratings."""
 
+import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -27,6 +30,18 @@ def test_both_models_reach_one_auc(run_on):
     theirs, ours = run_on({"rating": ratings, "movieId": movies << 40, "userId": users})
     assert ours == pytest.approx(theirs, abs=0.002)
     assert ours > 0.75
+
+
+def test_a_replica_in_another_process_reaches_the_trainers_auc(device, tmp_path):
+    users, movies = torch.randint(50, (2, 5_000))
+    ratings = 2 + users % 3 + movies % 2 + torch.randn(5_000)
+    path = tmp_path / "ratings.csv"
+    pd.DataFrame({"userId": users, "movieId": movies, "rating": ratings}).to_csv(path)
+    script = EXAMPLE.with_name("movielens_serving.py")
+    printed = subprocess.check_output([sys.executable, script, path, "--device", device], text=True)
+    trainer, replica = map(float, re.findall(r"AUC ([\d.]+)", printed))
+    assert replica == pytest.approx(trainer, abs=0.002)
+    assert trainer > 0.75
 
 
 def test_a_file_without_ratings_is_refused(run_on):

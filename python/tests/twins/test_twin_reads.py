@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from torch.distributed.optim import _apply_optimizer_in_backward
 from twinning import IDS, assert_twins, make_ours, rows_of, sgd, train
 
 
@@ -24,6 +25,8 @@ def fill(model):
         "torch.nn.utils.get_total_norm([p])",
         "p.pow(2).mean()",
         "(p**2).sum()",
+        "p.norm() / p.numel() ** 0.5",
+        "p.data.abs().nelement()",
         "p.std()",
         "p.mean(0)",
         "p.norm(dim=1).max()",
@@ -50,6 +53,15 @@ def test_a_statistic_is_that_of_the_rows(device, reading, compiled):
     assert_twins(loop, device)
 
 
+def test_listing_it_twice_does_not_clip_it_twice(device):
+    def loop(model):
+        own = [*model.table.parameters()] if hasattr(model.table, "anchor") else []
+        listed = [*model.parameters(), *own]
+        return train(model, sgd(model), lambda _: torch.nn.utils.clip_grad_norm_(listed, 0.01))
+
+    assert_twins(loop, device)
+
+
 def test_its_attributes_do_not_break_a_graph(device):
     model = make_ours(device)
 
@@ -69,6 +81,25 @@ def test_clipping_by_the_size_of_the_weights(device):
     def loop(model):
         fill(model)
         train(model, sgd(model), clip)
+
+    assert_twins(loop, device)
+
+
+def test_the_gradient_counts_the_elements_of_all_rows(device):
+    def normalize(model):
+        for p in model.parameters():
+            p.grad.mul_(0.1 * p.grad.numel() ** 0.5 / p.grad.norm())
+
+    assert_twins(lambda model: train(model, sgd(model), normalize), device)
+
+
+def test_a_view_leads_to_its_place_in_the_graph(device):
+    """That is how an optimizer is made to step in the backward pass."""
+
+    def loop(model):
+        _apply_optimizer_in_backward(torch.optim.SGD, model.parameters(), {"lr": 0.1})
+        for first in range(3):
+            model(torch.arange(first, first + 6, device=device).view(2, 3)).backward()
 
     assert_twins(loop, device)
 

@@ -79,8 +79,7 @@ class BagSummer {
         add(item, factor,
             [&, row = row](uint32_t p) { return pooler_.widen(pooler_.load(row, p)); });
       } else {
-        add(item, factor,
-            [&](uint32_t p) { return pooler_.widen(pooler_.absent(list_, item.number, p)); });
+        add(item, factor, [&](uint32_t p) { return pooler_.absent(list_, item.number, p); });
       }
     }
     waiting_ = 0;

@@ -102,7 +102,7 @@ struct BagGroup {
 #pragma unroll
         for (int u = 0; u < kRowsInFlight; ++u) {
           if (b + u < shared().count && (absent >> u & 1) == 0) {
-            store_single(output, b + u, piece, raw[u]);
+            store_single(output, b + u, piece, Pooler::widen(raw[u]));
           }
         }
       }
@@ -126,9 +126,9 @@ struct BagGroup {
 
   template <class Output>
   __device__ void store_single(const Output& output, uint32_t slot, uint32_t piece,
-                               const Raw& raw) const {
+                               const Sums& row) const {
     auto sums = filled_with<Sums>(nothing<float>());
-    add_to(sums, Pooler::widen(raw), shared().factors[slot]);
+    add_to(sums, row, shared().factors[slot]);
     Pooler::store(output, shared().first_bag + slot, piece, sums);
   }
 
@@ -142,13 +142,10 @@ struct BagGroup {
 #pragma unroll 1
     for (; slots.begin < slots.end; slots.begin += kRowsInFlight) {
       Raw raw[kRowsInFlight];
-      uint32_t absent = load_some<kMayLackRows>(slots, piece, raw);
-      for (; absent != 0; absent &= absent - 1) {
-        const Raw stand_in = stand_in_for(first_item + slots.begin + lowest_bit(absent), piece);
-#pragma unroll
-        for (int u = 0; u < kRowsInFlight; ++u) {
-          if (u == lowest_bit(absent)) raw[u] = stand_in;
-        }
+      if (load_some<kMayLackRows>(slots, piece, raw) != 0) {
+        const Range some{slots.begin, lesser<uint32_t>(slots.end, slots.begin + kRowsInFlight)};
+        sums = add_one_by_one(some, first_item, piece, sums);
+        continue;
       }
 #pragma unroll
       for (int u = 0; u < kRowsInFlight; ++u) {
@@ -175,8 +172,17 @@ struct BagGroup {
 
   // The rest is not inlined, which keeps its registers out of the usual loops.
 
-  __device__ EMBERKV_RARE static Raw stand_in_for(uint32_t item, uint32_t piece) {
-    return Pooler::absent(shared().list, item, piece);
+  __device__ EMBERKV_RARE static Sums add_one_by_one(Range slots, uint32_t first_item,
+                                                     uint32_t piece, Sums sums) {
+#pragma unroll 1
+    for (uint32_t slot = slots.begin; slot < slots.end; ++slot) {
+      const std::byte* row = shared().rows[slot];
+      add_to(sums,
+             row != nullptr ? Pooler::widen(Pooler::load(row, piece))
+                            : Pooler::absent(shared().list, first_item + slot, piece),
+             shared().factors[slot]);
+    }
+    return sums;
   }
 
   __device__ EMBERKV_RARE static void add_up_carefully(BagGroup group) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "src/checkpoint/convert/builder.h"
 #include "src/checkpoint/convert/scores.h"
+#include "src/checkpoint/save/builder.h"
 #include "src/embedding/input/checks.h"
 #include "src/embedding/trainer/elements.h"
 #include "src/embedding/trainer/optimizer.h"
@@ -105,6 +105,7 @@ void copy(const Source& source, const TableSpec& table, std::size_t number, Buil
   });
   TableCounters counters = scores.counters();
   counters.steps = source.steps;
+  counters.lr = std::visit([](const auto& own) { return own.lr; }, table.settings.optimizer);
   builder.set_counters(number, counters);
 }
 

@@ -19,6 +19,12 @@ inline Folder data_folder(const Folder& folder, const std::string& id) {
   return folder.inner(kDataPrefix + id);
 }
 
+/// For a name, so that a listing shows the numbers in order.
+inline std::string padded_number(std::uint64_t number) {
+  const std::string digits = std::to_string(number);
+  return std::string(digits.size() < 6 ? 6 - digits.size() : 0, '0') + digits;
+}
+
 /// Reads no more than the first bytes of a file that lacks the marker.
 std::string read_manifest_text(const Folder& folder);
 Manifest read_manifest(const Folder& folder);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "src/checkpoint/format/dtype.h"
+#include "src/checkpoint/job/publication.h"
 
 namespace emberkv::detail::checkpoint {
 namespace {
@@ -23,11 +24,16 @@ SharedGuard take_guard(const TableCore& table) {
 }
 
 LockedTable locked_table(TableCore& table, const Training& training, TableSpec spec,
-                         const SharedGuard& guard) {
-  std::unique_ptr<Snapshots> snapshots = Snapshots::of(table, training);
+                         const SharedGuard& guard, Publication::Table* published = nullptr) {
+  std::unique_ptr<Snapshots> snapshots =
+      Snapshots::of(table, training, published != nullptr ? &published->baseline : nullptr);
   spec.dtype = named({snapshots->element(), spec.dtype.name});
   spec.settings.options = table.options();
   spec.settings.options.allocator = nullptr;
+  if (published != nullptr) {
+    spec.state_dim = 0;
+    return {table, std::move(snapshots), std::move(spec), 0, published->lineage, guard, true};
+  }
 
   if (table.lineage == nullptr) table.lineage = std::make_shared<Lineage>();
   Lineage& lineage = *table.lineage;
@@ -52,9 +58,10 @@ std::vector<LockedTable> lock_tables(const Subject& subject) {
   const SharedGuard guard = take_guard(*embeddings.table(0, embeddings.tables()[0].element_type));
   for (const EmbeddingTable& settings : embeddings.tables()) {
     const std::size_t t = tables.size();
-    tables.push_back(locked_table(*embeddings.table(t, settings.element_type),
-                                  embeddings.training(t),
-                                  {"", {}, settings, embeddings.state_dim(t)}, guard));
+    tables.push_back(
+        locked_table(*embeddings.table(t, settings.element_type), embeddings.training(t),
+                     {"", {}, settings, embeddings.state_dim(t)}, guard,
+                     subject.publication != nullptr ? &subject.publication->table(t) : nullptr));
   }
   return tables;
 }

@@ -19,6 +19,7 @@ struct LockedTable {
   std::uint64_t admission_counters;
   Lineage& lineage;
   std::shared_ptr<TableLock::Guard> guard;
+  bool is_published = false;  // Then its lineage is the publication's, and it shows only rows.
 };
 
 /// Waits for the tables' checkpoint lock, and for their background saves. Throws Error inside

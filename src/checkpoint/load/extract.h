@@ -35,6 +35,20 @@ class Extract {
   std::vector<const Part*> parts_;
 };
 
+/// Reads and verifies the chunks without a table, and calls visit(fetch, columns) for each.
+template <class Visit>
+void for_each_chunk(const Opened& opened, const Fetches& fetches, ProgressMeter& meter,
+                    const Visit& visit) {
+  check_sizes(opened.data(), fetches);
+  const Staging staging = staging_for(fetches);
+  ChunkReader reader(opened.data(), fetches, staging);
+  for (const Fetch& fetch : fetches) {
+    const Columns columns = reader.next();
+    visit(fetch, columns);
+    meter.add(fetch.bytes());
+  }
+}
+
 /// For a single table. Throws InvalidArgument if the share is none.
 Choice choice_of(const Opened& opened, const LoadOptions& options);
 void check_share(const Share& share);

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "src/checkpoint/format/dtype.h"
+#include "src/checkpoint/format/feed.h"
 #include "src/checkpoint/format/schema.h"
 
 namespace emberkv::detail::checkpoint {
@@ -67,18 +68,7 @@ Choice follow(const Opened& opened, const Lineage& lineage, const LoadOptions& o
                 ". Load the chain's full checkpoint first");
   }
   const Position& position = *lineage.position;
-  const Link& last = position.link;
-  if (link.base != last.base) opened.fail(it + " of another chain than the table's");
-  if (link.sequence <= last.sequence) {
-    opened.fail(it + ", but the table is already at delta " + to_string(last.sequence));
-  }
-  if (link.sequence - 1 != last.sequence) {
-    opened.fail(it + ", but the table needs delta " + to_string(last.sequence + 1) + " first");
-  }
-  if (link.parent != last.id) {
-    opened.fail(it + ", but it follows another delta " + to_string(last.sequence) +
-                " than the table has");
-  }
+  check_follows(opened, position.link);
   if (position.choice.table >= opened.manifest().tables.size() ||
       (position.choice.optimizer_state && !opened.manifest().embeddings)) {
     opened.fail("it has other tables than its parent");

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "src/checkpoint/format/folder.h"
 #include "src/checkpoint/format/npy.h"
 
 namespace emberkv::detail::checkpoint {
@@ -12,12 +13,6 @@ namespace {
 
 bool no_pins(const Columns& columns) {
   return std::all_of(columns.pins, columns.pins + columns.size, [](auto n) { return n == 0; });
-}
-
-/// So that a listing shows the chunks in order.
-std::string padded(std::size_t number) {
-  const std::string digits = std::to_string(number);
-  return std::string(6 - std::min<std::size_t>(digits.size(), 6), '0') + digits;
 }
 
 }  // namespace
@@ -37,7 +32,7 @@ void ChunkWriter::write(std::size_t table, Section section, const Columns& colum
   const Part& part = manifest_.tables[table].parts[0];
   const Layout layout(manifest_.tables[table], section, part.has_row_numbers);
   const std::string stem = "t" + std::to_string(table) + "-p" + std::to_string(part.share.index) +
-                           "-" + name_of(section) + "-" + padded(started_++) + "-";
+                           "-" + name_of(section) + "-" + padded_number(started_++) + "-";
   const Written written{table, section,
                         columns.size * Layout(manifest_.tables[table], section, true).item_bytes()};
   tasks_.start([this, written, share = part.share, layout, columns, stem] {

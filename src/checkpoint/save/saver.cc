@@ -59,7 +59,7 @@ Saver::Saver(const Subject& subject, Kind kind, SaveOptions options, const Share
 Link Saver::link_after_parent(const std::string& id) const {
   const Position* first = tables_[0].lineage.position.get();
   for (const LockedTable& locked : tables_) {
-    if (!locked.core.options().track_changes) {
+    if (!locked.is_published && !locked.core.options().track_changes) {
       throw InvalidArgument("save_delta: the table was made without options.track_changes");
     }
     const Position* own = locked.lineage.position.get();
@@ -88,7 +88,8 @@ SavedTable Saver::skeleton(std::size_t t, const Share& share) const {
   Part& part = table.parts[0];
   part.counters.capacity = part.max_capacity = locked.core.options().max_capacity;
   part.admission_counters = locked.admission_counters;
-  part.has_row_numbers = !is_delta || (parent->rows_of && same(*parent->rows_of, share));
+  part.has_row_numbers =
+      !locked.is_published && (!is_delta || (parent->rows_of && same(*parent->rows_of, share)));
   return table;
 }
 

@@ -28,6 +28,28 @@ EMBERKV_SHARED inline uint64_t print_of_block(const Training& training, size_t b
   return print;
 }
 
+/// A table and one of its baselines: its own, or else a RowBaseline.
+struct Compared {
+  EMBERKV_SHARED bool only_rows() const { return published != nullptr; }
+
+  EMBERKV_SHARED SavedRow& saved_row(RowNumber row) const {
+    return (only_rows() ? published : root->baseline.saved_rows)[row];
+  }
+
+  Root* root;
+  SavedRow* published;
+};
+
+struct ExtendBaseline {
+  EMBERKV_SHARED void operator()(size_t row) const {
+    to[row] = row < old_capacity ? from[row] : SavedRow::unused(static_cast<RowNumber>(row));
+  }
+
+  const SavedRow* from;
+  size_t old_capacity;
+  SavedRow* to;
+};
+
 enum class Comparison {
   kFindChanges,  ///< Sets each saved row's `changed`.
   kAcceptFound,  ///< Brings the baseline up to date, trusting `changed`.
@@ -36,7 +58,7 @@ enum class Comparison {
 
 /// The plan and the task that go through the rows, a Word at a time.
 template <class Word>
-struct CompareRows {
+struct CompareRows : Compared {
   struct Job {
     std::byte* to;
     RowNumber row;
@@ -45,13 +67,13 @@ struct CompareRows {
   EMBERKV_SHARED Job operator()(size_t i) const {
     const auto row = static_cast<RowNumber>(i);
     const Pool& pool = root->pool;
-    SavedRow& saved = root->baseline.saved_rows[row];
+    SavedRow& saved = saved_row(row);
     const bool in_use = pool.in_use(row);
     bool wanted = in_use;
     if (comparison == Comparison::kFindChanges) {
       const Score score = halved(saved.score, pool.halvings - root->baseline.halvings);
-      saved.changed =
-          in_use && (!saved.in_use || saved.key != pool.keys[row] || score != pool.scores[row]);
+      const bool rescored = !only_rows() && score != pool.scores[row];
+      saved.changed = in_use && (!saved.in_use || saved.key != pool.keys[row] || rescored);
       wanted = in_use && !saved.changed;
     } else {
       if (comparison == Comparison::kAcceptFound) wanted = saved.changed;
@@ -73,12 +95,13 @@ struct CompareRows {
       return print;
     };
     const Rows& rows = root->rows;
-    const uint64_t bytes = lane_group.sum(
-        print_part(job.to, rows.row_bytes, 0) +
-        print_part(rows.state_of(job.row, job.to), rows.state_bytes, rows.row_bytes));
+    const uint64_t bytes =
+        lane_group.sum(print_part(job.to, rows.row_bytes, 0) +
+                       print_part(rows.state_of(job.row, job.to),
+                                  only_rows() ? 0 : rows.state_bytes, rows.row_bytes));
     if (lane_group.rank != 0) return;
-    const uint64_t print = bytes + print_of(root->pool.holds[job.row], kNoRow);
-    SavedRow& saved = root->baseline.saved_rows[job.row];
+    const uint64_t print = bytes + print_of(only_rows() ? 0 : root->pool.holds[job.row], kNoRow);
+    SavedRow& saved = saved_row(job.row);
     if (comparison == Comparison::kFindChanges) {
       saved.changed = print != saved.fingerprint;
     } else {
@@ -86,15 +109,14 @@ struct CompareRows {
     }
   }
 
-  Root* root;
   Comparison comparison;
 };
 
 template <class Queue>
-void compare_rows(const Queue& queue, Root* root, size_t capacity, const RowLayout& layout,
+void compare_rows(const Queue& queue, Compared compared, size_t capacity, const RowLayout& layout,
                   Comparison comparison) {
   const auto compare_as = [&](auto word) {
-    const CompareRows<decltype(word)> pass{root, comparison};
+    const CompareRows<decltype(word)> pass{compared, comparison};
     queue.work_on_rows(capacity, layout.row_bytes / sizeof(word), pass, pass);
   };
   const uint32_t sizes = layout.row_bytes | layout.state_bytes;
@@ -116,7 +138,7 @@ struct AcceptTheRest {
 };
 
 /// Whether a query takes the item with a given row or block number.
-struct IsWanted {
+struct IsWanted : Compared {
   EMBERKV_SHARED bool operator()(size_t i) const {
     const bool delta = query.since == Since::kBaseline;
     if (query.section == Section::kAdmission) {
@@ -126,11 +148,10 @@ struct IsWanted {
     const Pool& pool = root->pool;
     if (query.section == Section::kFreeRows) return row >= pool.size && row < free_end;
     if (query.section == Section::kEntries) {
-      return (delta ? root->baseline.saved_rows[row].changed : pool.in_use(row)) &&
-             in_range(pool.keys[row]);
+      return (delta ? saved_row(row).changed : pool.in_use(row)) && in_range(pool.keys[row]);
     }
     if (!delta) return false;
-    const SavedRow& saved = root->baseline.saved_rows[row];
+    const SavedRow& saved = saved_row(row);
     if (!saved.in_use || (pool.in_use(row) && pool.keys[row] == saved.key)) return false;
     return query.section == Section::kVacated ||
            (in_range(saved.key) && root->index.find(saved.key) == kNoRow);
@@ -141,7 +162,6 @@ struct IsWanted {
     return hash >= query.first_hash && hash <= query.last_hash;
   }
 
-  const Root* root;
   Training training;
   Query query;
   uint32_t free_end = 0;

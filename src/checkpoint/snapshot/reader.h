@@ -14,12 +14,11 @@ struct FlagWanted {
 };
 
 /// Some of the items that a page selected, and where they go.
-struct Portion {
+struct Portion : Compared {
   EMBERKV_SHARED RowNumber number(size_t j) const {
     return static_cast<RowNumber>(first + selected[j]);
   }
 
-  const Root* root;
   size_t first;
   const uint32_t* selected;
   Columns room;
@@ -32,7 +31,7 @@ struct ReadItem : Portion {
     const RowNumber row = number(j);
     const size_t i = at + j;
     if (section == Section::kErased) {
-      room.keys[i] = root->baseline.saved_rows[row].key;
+      room.keys[i] = saved_row(row).key;
       return {};
     }
     const Pool& pool = root->pool;
@@ -63,7 +62,8 @@ class Reader final : public SnapshotReader {
   using Scope = typename Session<Backend>::Scope;
 
  public:
-  Reader(InternalTable<Backend>& table, const Training& training, const char* call, Stream stream)
+  Reader(InternalTable<Backend>& table, const Training& training, const char* call, Stream stream,
+         RowBaseline* rows)
       : session_(table, training, call, stream, Access::kSave),
         page_(std::min(kMaxItems, std::max(session_.capacity(), session_.blocks()))),
         scratch_(session_.take_scratch([&](Arena& arena) {
@@ -72,7 +72,9 @@ class Reader final : public SnapshotReader {
           flags_ = arena.take<uint8_t>(page_);
           selected_ = arena.take<uint32_t>(page_);
           temporary_ = Temporary::take(arena, Backend::Queue::select_bytes(page_));
-        })) {}
+        })) {
+    if (rows != nullptr) session_.compare_with(*rows);
+  }
 
   ~Reader() override { session_.begin_closing(); }
 
@@ -94,7 +96,7 @@ class Reader final : public SnapshotReader {
     size_t filled = 0;
     while (filled < room.size && (given_ < found_ || next_page())) {
       const size_t n = std::min(room.size - filled, found_ - given_);
-      copy_out({session_.root(), first_, selected_ + given_, room, filled}, n);
+      copy_out({session_.compared(), first_, selected_ + given_, room, filled}, n);
       given_ += n;
       filled += n;
     }
@@ -110,13 +112,13 @@ class Reader final : public SnapshotReader {
  private:
   IsWanted test_for(const Query& query) {
     if (query.since == Since::kBaseline && !changes_found_) {
-      if (!session_.table.options().track_changes) {
+      if (!session_.has_baseline()) {
         throw InvalidArgument("a table has no baseline without options.track_changes");
       }
       session_.compare(Comparison::kFindChanges);
       changes_found_ = true;
     }
-    IsWanted wanted{session_.root(), session_.training, query};
+    IsWanted wanted{session_.compared(), session_.training, query};
     if (query.section != Section::kFreeRows) return wanted;
     const auto& queue = session_.queue();
     fill(queue, count_, 1, 0U);

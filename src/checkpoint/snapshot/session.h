@@ -12,6 +12,21 @@
 
 namespace emberkv::detail {
 
+/// Some of the table's memory, which any thread may free while the table lives.
+template <class Backend>
+std::shared_ptr<std::byte> take_shared(InternalTable<Backend>& table, MemoryKind kind, size_t bytes,
+                                       const char* purpose) {
+  const typename Backend::InternalStream internal(table.backend());
+  const std::shared_ptr<Buffer> buffer(
+      new Buffer(table.memory().of_kind(kind), bytes, internal.stream(), purpose),
+      [&backend = table.backend()](Buffer* used) {
+        const typename Backend::InternalStream on_its_gpu(backend);
+        delete used;
+      });
+  internal.wait();
+  return {buffer, buffer->data()};
+}
+
 template <class Backend>
 class Session {
   std::optional<typename Backend::InternalStream> closing_;  // First, so that it outlives `guard_`.
@@ -76,15 +91,34 @@ class Session {
     return counters;
   }
 
+  /// From now on, changes are those since `rows`.
+  void compare_with(RowBaseline& rows) {
+    const auto saved_rows = [](auto& memory) { return reinterpret_cast<SavedRow*>(memory.get()); };
+    if (rows.capacity < capacity()) {
+      auto larger = take_shared(table, Backend::kMemory, capacity() * sizeof(SavedRow),
+                                "a publisher's fingerprints");
+      queue().for_each(capacity(),
+                       ExtendBaseline{saved_rows(rows.memory), rows.capacity, saved_rows(larger)});
+      queue().wait();
+      rows = {larger, capacity()};
+    }
+    published_ = saved_rows(rows.memory);
+  }
+
+  Compared compared() const { return {root(), published_}; }
+  bool has_baseline() const { return published_ != nullptr || table.options().track_changes; }
+
   void compare(Comparison comparison) const {
-    compare_rows(queue(), root(), capacity(), layout(), comparison);
+    compare_rows(queue(), compared(), capacity(), layout(), comparison);
   }
 
   void set_baseline(Comparison comparison) const {
-    if (!table.options().track_changes) return;
+    if (!has_baseline()) return;
     const Scope scope(*this);
     compare(comparison);
-    queue().for_each(std::max<size_t>(blocks(), 1), AcceptTheRest{root(), training});
+    if (published_ == nullptr) {
+      queue().for_each(std::max<size_t>(blocks(), 1), AcceptTheRest{root(), training});
+    }
     queue().wait();
   }
 
@@ -106,6 +140,7 @@ class Session {
 
   std::shared_ptr<TableGuard> guard_;
   const char* call_;
+  SavedRow* published_ = nullptr;
 };
 
 }  // namespace emberkv::detail

@@ -129,11 +129,19 @@ class SnapshotWriter {
   virtual bool finish() = 0;
 };
 
+/// A second baseline for a table, to which only keys and rows matter. It grows with the table.
+struct RowBaseline {
+  std::shared_ptr<std::byte> memory;
+  std::size_t capacity = 0;
+};
+
 /// A table, and what it takes to save or restore it.
 class Snapshots {
  public:
-  /// The table and the Training must outlive the result, and that its readers and writers.
-  static std::unique_ptr<Snapshots> of(TableCore& table, const Training& training = {});
+  /// The table and the Training must outlive the result, and that its readers and writers. Readers
+  /// compare with `rows`, if there is one, and leave the table's own baseline alone.
+  static std::unique_ptr<Snapshots> of(TableCore& table, const Training& training = {},
+                                       RowBaseline* rows = nullptr);
   virtual ~Snapshots() = default;
 
   virtual Element element() const = 0;

@@ -4,8 +4,9 @@
 
 namespace emberkv::detail {
 
-std::unique_ptr<Snapshots> Snapshots::of(TableCore& table, const Training& training) {
-  return make_on<Snapshots, SnapshotsOn>(table.options().device, &table, training);
+std::unique_ptr<Snapshots> Snapshots::of(TableCore& table, const Training& training,
+                                         RowBaseline* rows) {
+  return make_on<Snapshots, SnapshotsOn>(table.options().device, &table, training, rows);
 }
 
 }  // namespace emberkv::detail

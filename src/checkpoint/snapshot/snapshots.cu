@@ -4,6 +4,7 @@
 namespace emberkv::detail {
 
 template std::unique_ptr<Snapshots> make_on_gpu<Snapshots, SnapshotsOn>(TableCore* const&,
-                                                                        const Training&);
+                                                                        const Training&,
+                                                                        RowBaseline* const&);
 
 }  // namespace emberkv::detail

@@ -10,13 +10,13 @@ namespace emberkv::detail {
 template <class Backend>
 class SnapshotsOn final : public Snapshots {
  public:
-  SnapshotsOn(TableCore* table, const Training& training)
-      : table_(InternalTable<Backend>::of(*table)), training_(training) {}
+  SnapshotsOn(TableCore* table, const Training& training, RowBaseline* rows)
+      : table_(InternalTable<Backend>::of(*table)), training_(training), rows_(rows) {}
 
   Element element() const override { return table_.element(); }
 
   std::unique_ptr<SnapshotReader> read(const char* call, Stream stream) override {
-    return open<Reader<Backend>>(call, stream);
+    return open<Reader<Backend>>(call, stream, rows_);
   }
 
   std::unique_ptr<SnapshotWriter> write(const char* call, Stream stream) override {
@@ -24,16 +24,7 @@ class SnapshotsOn final : public Snapshots {
   }
 
   std::shared_ptr<std::byte> take_staging(size_t bytes) override {
-    const typename Backend::InternalStream internal(table_.backend());
-    const std::shared_ptr<Buffer> buffer(
-        new Buffer(table_.memory().of_kind(Backend::kSharedMemory), bytes, internal.stream(),
-                   "a checkpoint's staging"),
-        [&backend = table_.backend()](Buffer* used) {
-          const typename Backend::InternalStream on_its_gpu(backend);
-          delete used;
-        });
-    internal.wait();
-    return {buffer, buffer->data()};
+    return take_shared(table_, Backend::kSharedMemory, bytes, "a checkpoint's staging");
   }
 
   std::shared_ptr<std::byte> take_host_memory(size_t bytes) override {
@@ -44,14 +35,15 @@ class SnapshotsOn final : public Snapshots {
   }
 
  private:
-  template <class Kind>
-  std::unique_ptr<Kind> open(const char* call, Stream stream) {
+  template <class Kind, class... More>
+  std::unique_ptr<Kind> open(const char* call, Stream stream, More... more) {
     const typename Backend::Scope scope(table_.backend(), call);
-    return std::make_unique<Kind>(table_, training_, call, stream);
+    return std::make_unique<Kind>(table_, training_, call, stream, more...);
   }
 
   InternalTable<Backend>& table_;
   const Training training_;
+  RowBaseline* rows_;
 };
 
 }  // namespace emberkv::detail

@@ -44,7 +44,7 @@ class Writer final : public SnapshotWriter {
     const Scope scope(session_);
     session_.compare(Comparison::kFindChanges);
     const auto any_in = [&](Section section) {
-      const IsWanted changed{session_.root(), session_.training, {section, Since::kBaseline}};
+      const IsWanted changed{session_.compared(), session_.training, {section, Since::kBaseline}};
       return session_.count(changed, total_) > 0;
     };
     return any_in(Section::kEntries) || any_in(Section::kAdmission);

@@ -209,6 +209,22 @@ AnyMatrix check_flat_batch(Checks& checks, Purpose purpose, const FlatLayout& la
                         layout.width, Need::kRequired);
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter)
+void throw_fault(const Checks& checks, Fault* fault, bool from_earlier_call) {
+  const Fault found = __atomic_exchange_n(fault, kNoFault, __ATOMIC_RELAXED);
+  if (found == kNoFault) return;
+  const std::string when = from_earlier_call ? "in an earlier call, " : "";
+  if (found == kWrongTape)
+    checks.fail(when + "the tape is not that of a forward on these features");
+  if (found == kAbandoned) {
+    checks.fail(
+        "a replay of a CUDA graph gave NaN and changed no row, because some rank's batch had bad "
+        "offsets, or far more ids for one owner than for the others. Run such batches eagerly");
+  }
+  checks.fail(when + "the offsets of features[" + to_string(found - 1) +
+              "] must rise from 0 to at most the number of ids, and an included end must equal it");
+}
+
 void check_totals(const Checks& checks, std::size_t ids, std::size_t output_rows) {
   checks.at_most("the number of ids", ids, "kMaxBatch", kMaxBatch);
   checks.at_most("the number of output rows", output_rows, "kMaxBatch", kMaxBatch);

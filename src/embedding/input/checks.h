@@ -6,6 +6,7 @@
 #include "emberkv/embedding_arguments.h"
 #include "emberkv/embedding_options.h"
 #include "src/embedding/input/call_features.h"
+#include "src/embedding/input/record.h"
 #include "src/table/calls/checks.h"
 
 namespace emberkv::detail {
@@ -31,6 +32,9 @@ FeatureView checked_view(Checks& checks, Purpose purpose, Feature feature, const
 /// Returns the batch's one matrix.
 AnyMatrix check_flat_batch(Checks& checks, Purpose purpose, const FlatLayout& layout,
                            const FlatBatch& batch, const Matrices& matrices);
+
+/// Throws for what a pass has left in `fault`, and clears it.
+void throw_fault(const Checks& checks, Fault* fault, bool from_earlier_call);
 
 void check_totals(const Checks& checks, std::size_t ids, std::size_t output_rows);
 

@@ -152,16 +152,14 @@ struct PoolRows : Forward {
   }
 
   EMBERKV_SHARED static Raw load(const std::byte* row, uint32_t piece) {
-    return load_piece<Raw>(in_global(row), piece);
+    return Format::load(in_global(row), piece);
   }
 
   EMBERKV_SHARED static Sums widen(const Raw& raw) { return Format::widened(raw); }
 
-  /// An id without a row reads just what it would have started with.
-  EMBERKV_SHARED static Raw absent(const List& list, uint32_t i, uint32_t piece) {
-    const Key id = list.view.ids[i];
-    if (list.view.padding.is(id) || list.trainer == nullptr) return {};
-    return Format::narrowed(list.trainer->starter_of(id).template piece<Format::kWidth>(piece));
+  EMBERKV_SHARED static Sums absent(const List& list, uint32_t i, uint32_t piece) {
+    if (list.trainer == nullptr) return {};
+    return list.trainer->template stand_in_for<Format::kWidth>(list.view.ids[i], piece);
   }
 
   EMBERKV_SHARED static AnyMatrix output(const List& list) {
@@ -171,8 +169,14 @@ struct PoolRows : Forward {
 
   EMBERKV_SHARED static void store(const AnyMatrix& output, uint32_t b, uint32_t piece,
                                    const Sums& sums) {
-    AnyPiece<Format::kWidth>::template store<Reuse::kNever>(output.row(b), output.type, piece,
-                                                            sums);
+    constexpr int kEach = lesser(Format::kWidth, kWide);
+    constexpr int kParts = Format::kWidth / kEach;
+    for (int p = 0; p < kParts; ++p) {
+      Vector<float, kEach> part;
+      for (int c = 0; c < kEach; ++c) part.lanes[c] = sums.lanes[p * kEach + c];
+      AnyPiece<kEach>::template store<Reuse::kNever>(output.row(b), output.type, piece * kParts + p,
+                                                     part);
+    }
   }
 
   EMBERKV_SHARED void close(const List& list, const BagCounts& seen) const {

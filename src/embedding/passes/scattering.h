@@ -39,12 +39,8 @@ struct ScatterRow : Forward {
 
   EMBERKV_SHARED EMBERKV_RARE void store_first_values(Job job, uint32_t piece) const {
     const TableTrainer& trainer = trainers[tables[job.position]];
-    const Key id = record.ids[job.position];
-    auto values = trainer.starter_of(id).template piece<kWidth>(piece);
-    for (float& value : values.lanes) {
-      value = trainer.padding.is(id) ? 0 : rounded_to(row_type, value);
-    }
-    Piece::store(job.to, output.type, piece, values);
+    Piece::store(job.to, output.type, piece,
+                 trainer.stand_in_for<kWidth>(record.ids[job.position], piece));
   }
 
   Scatter scatter;

@@ -52,11 +52,9 @@ struct WeighRow : Step {
     };
     float product = 0;
     for (uint32_t column = lane_group.rank; column < job.dim; column += lane_group.size) {
-      const float value =
-          job.row != nullptr
-              ? element(job.row, type, column)
-              : rounded_to(type,
-                           job.trainer->starter_of(job.id).template piece<1>(column).lanes[0]);
+      const float value = job.row != nullptr
+                              ? element(job.row, type, column)
+                              : job.trainer->template stand_in_for<1>(job.id, column).lanes[0];
       product += value * element(job.gradient, job.gradient_type, column);
     }
     product = lane_group.sum(product);

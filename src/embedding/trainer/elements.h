@@ -55,10 +55,8 @@ struct Format {
     return floats;
   }
 
-  EMBERKV_SHARED static Elements narrowed(const Floats& floats) {
-    Elements elements;
-    for (int c = 0; c < kWidth; ++c) elements.lanes[c] = nearest<Element>(floats.lanes[c]);
-    return elements;
+  EMBERKV_SHARED static Elements load(const std::byte* row, uint32_t piece) {
+    return load_piece<Elements>(row, piece);
   }
 };
 

@@ -33,6 +33,28 @@ struct RowStarter {
 
 /// What training keeps on the device for one table, so that a replayed graph moves it on.
 struct TableTrainer {
+  /// All that a lookup needs, but for the dim group.
+  static TableTrainer for_reading(const EmbeddingTable& table, Root* root, uint64_t seed) {
+    TableTrainer trainer{};
+    trainer.root = root;
+    trainer.dim = static_cast<uint32_t>(table.options.dim);
+    trainer.element_type = table.element_type;
+    trainer.padding = Padding::of(table.padding_id);
+    trainer.seed = seed;
+    trainer.initial =
+        std::visit([](const auto& chosen) { return InitialValues(chosen); }, table.initializer);
+    return trainer;
+  }
+
+  /// What an id without a row reads: just what its row would start with.
+  template <int kWidth>
+  EMBERKV_SHARED Vector<float, kWidth> stand_in_for(Key id, uint32_t piece) const {
+    if (padding.is(id)) return {};
+    auto values = starter_of(id).piece<kWidth>(piece);
+    for (float& value : values.lanes) value = rounded_to(element_type, value);
+    return values;
+  }
+
   EMBERKV_SHARED uint64_t row_seed_of(Key id) const {
     return mix_bits(seed ^ mix_bits(static_cast<uint64_t>(id)));
   }

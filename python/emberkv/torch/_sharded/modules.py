@@ -12,10 +12,10 @@ from emberkv._device import capturing
 from emberkv._options import AllocatorName
 from emberkv.torch._autograd import LocalLookup, Lookup, run
 from emberkv.torch._base import purpose_with_weights
-from emberkv.torch._call import KEEP, Call, Feature
-from emberkv.torch._collections import BagInputs, Mode, SequenceInputs, Shapes, named
+from emberkv.torch._call import KEEP, Call, Feature, refuse_export
 from emberkv.torch._config import ModuleConfig, TableConfig, check_dtype
 from emberkv.torch._flat import FlatBatch
+from emberkv.torch._inputs import BagInputs, Mode, SequenceInputs, Shapes, named
 from emberkv.torch._ranks import Ranks
 from emberkv.torch._sharded.exchange import WIRE_DTYPES, Communicator, Exchange, RoutedLookup
 from emberkv.torch._sharded.outbox import keep_in_backward
@@ -113,10 +113,9 @@ class _Sharded(SavedByRanks):
             _use_on(torch.cuda.current_stream(device), batch._call)
 
     def _forward(self, inputs: Any) -> Any:
+        refuse_export()
         if torch.compiler.is_compiling():  # The sizes of the exchanges depend on earlier ids.
             return torch.compiler.disable(self._forward)(inputs)
-        if torch.jit.is_tracing():
-            raise RuntimeError("torch.jit.trace cannot record EmberKV's tables")
         patch_trainer()
         engine, purpose = self._engine, self._purpose()
         if isinstance(inputs, RoutedBatch):

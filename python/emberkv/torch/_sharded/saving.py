@@ -57,7 +57,14 @@ class SavedByRanks(StateOfRanks):
         load = super()._load_from
         self._ranks.each_with_pause(self._engine.device, lambda pause: load(path, options, pause))
 
-    def _save(self, path: Path, kind: _core.Kind, metadata: Any, progress: OnProgress) -> None:
+    def _save(
+        self,
+        subject: _core.Subject,
+        path: Path,
+        kind: _core.Kind,
+        metadata: Any,
+        progress: OnProgress,
+    ) -> None:
         """The steps of src/checkpoint/save/parallel.h, led by rank 0."""
         ranks, device = self._ranks, self._engine.device
         with (
@@ -65,7 +72,7 @@ class SavedByRanks(StateOfRanks):
             closing(_core.ParallelSave()) as whole,
             closing(_core.PartSave()) as part,
         ):
-            arguments = self._begin_save(whole, path, kind, metadata)
+            arguments = self._begin_save(whole, subject, path, kind, metadata)
             fragments = ranks.each(device, lambda: part.write(*arguments, progress))
             ranks.each(device, lambda: whole.commit(fragments) if ranks.own == 0 else None)
             part.committed()
@@ -82,7 +89,7 @@ class SavedByRanks(StateOfRanks):
                 raise
 
         with checkpoint_call():
-            arguments = self._begin_save(whole, path, kind, metadata)
+            arguments = self._begin_save(whole, self._subject(), path, kind, metadata)
             start_part = partial(_core.start_part_save, *arguments)
             protocol = CommitProtocol(self._ranks, whole, arguments[4])
             try:
@@ -95,10 +102,15 @@ class SavedByRanks(StateOfRanks):
         return started[0]
 
     def _begin_save(
-        self, whole: _core.ParallelSave, path: Path, kind: _core.Kind, metadata: Any
+        self,
+        whole: _core.ParallelSave,
+        subject: _core.Subject,
+        path: Path,
+        kind: _core.Kind,
+        metadata: Any,
     ) -> tuple[_core.Subject, str, _core.Kind, _core.SaveOptions, str, _core.Share]:
         """Returns what it takes to write this rank's part."""
-        ranks, device, subject = self._ranks, self._engine.device, self._subject()
+        ranks, device = self._ranks, self._engine.device
         options: list[_core.SaveOptions] = []
 
         def check() -> None:

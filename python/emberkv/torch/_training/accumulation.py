@@ -235,13 +235,17 @@ class Accumulation:
 
     def elements(self, empty: bool) -> Elements:
         store = self._store
-        if not empty and store.ranks is not None and store.ranks.count > 1:
-            raise RuntimeError(
-                "of a sharded module's .grad only the 2-norm can be read, by all ranks together. "
-                "For this rank's part, call the module's gradient()"
+        if not empty:
+            store.check_has_all(
+                "gradient",
+                "After the backward, all ranks together can read .grad.norm(), and each can read "
+                "its own part with the module's gradient()",
             )
-        size = sum([table.capacity * table.dim for table in store.tables])
-        return Elements.of([] if empty else [*self.fold().values()], size, store.anchor.parameter)
+        parts = [] if empty else [*self.fold().values()]
+        return Elements.of(parts, store.numel(), store.anchor.parameter)
+
+    def numel(self) -> int:
+        return self._store.numel()
 
     def sums_to_change(self, scale: Scale) -> list[Tensor]:
         if scale is not getattr(self._store.anchor.parameter.grad, "scale", None):

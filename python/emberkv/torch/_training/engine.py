@@ -110,6 +110,7 @@ class Engine(Store):
         return RowValues(self._held_rows, SHAPE, self.anchor.parameter)
 
     def _held_rows(self) -> Elements:
+        self.check_has_all("rows", "Each can read its own from the module's tables")
         exports = [map(torch.as_tensor, table.export()[:2]) for table in self.tables]
         return Elements.of([(ids, rows) for ids, rows in exports], 0, self.anchor.parameter)
 

@@ -67,6 +67,9 @@ class RowGradient(RowValues):
             raise refusal(op.overloadpacket)
         return compute(op, args, kwargs)
 
+    def numel(self) -> int:
+        return self.accumulation.numel()
+
     def is_empty(self) -> bool:
         scale = self.scale
         return scale.zeroed or scale.accumulation.is_empty(scale.version)
@@ -197,9 +200,12 @@ def _split(tensors: Sequence[Tensor]) -> tuple[list[int], list[int]]:
 
 
 def _for_each(single: Any) -> Callable[..., Any]:
-    """Runs a foreach operator on the plain tensors, and `single` on each of ours."""
+    """Runs a foreach operator on the plain tensors, and `single` on each of ours.
 
-    def handle(op: Any, tensors: Sequence[Tensor], *args: Any, **kwargs: Any) -> Any:
+    TorchRec's CombinedOptimizer may list the parameter twice, and the second counts as a zero.
+    """
+
+    def handle(op: Any, tensors: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
         ours, plain = _split(tensors)
 
         def pick(argument: Any, chosen: Any) -> Any:
@@ -209,7 +215,11 @@ def _for_each(single: Any) -> Callable[..., Any]:
 
         if any(isinstance(each, RowGradient) for each in tree_leaves(args)):
             return NotImplemented
-        results = {i: single(tensors[i], *[pick(a, i) for a in args], **kwargs) for i in ours}
+        results, met = {}, set()
+        for i in ours:
+            own = _zero(op, _clone(op, tensors[i])) if id(tensors[i]) in met else tensors[i]
+            met.add(id(tensors[i]))
+            results[i] = single(own, *[pick(a, i) for a in args], **kwargs)
         others = op(*[pick(a, plain) for a in ([*tensors], *args)], **kwargs) if plain else []
         if op._schema.is_mutable:
             return None

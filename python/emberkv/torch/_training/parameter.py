@@ -50,6 +50,8 @@ class Owner(Protocol):
 
     def rows(self) -> RowValues | None: ...
 
+    def numel(self) -> int: ...
+
     def staged_gradient(self) -> RowValues | None:
         """That of the backward which is running."""
 
@@ -149,6 +151,8 @@ def _call(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     owned = {_memory_of(each): each for each in tracked if id(_parameter_of(each)) in owners}
     if not owned or func in _UNWATCHED or _caller_is_a_framework():
         return func(*args, **kwargs)
+    if func in (Tensor.numel, Tensor.nelement, torch.numel):
+        return owners[id(_parameter_of(tracked[0]))].numel()
     if func is torch.autograd.grad:
         with ExitStack() as hooks:
             for each in owned.values():
@@ -164,7 +168,8 @@ def _call(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     with reading:
         result = func(*args, **kwargs)
     if type(result) is Tensor and (viewed := owned.get(_memory_of(result))) is not None:
-        return _alias(result.as_subclass(_Tracked), viewed)
+        result.__class__ = _Tracked  # as_subclass() would add a node to the autograd graph.
+        return _alias(result, viewed)
     return result
 
 

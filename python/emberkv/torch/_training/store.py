@@ -15,7 +15,7 @@ from emberkv._exit import check_at_exit, report_at_exit
 from emberkv._hash_table import HashTable
 from emberkv._optimizers import Optimizer
 from emberkv._prefetch import Prefetcher
-from emberkv.torch._call import POOLINGS, Call, read_columns
+from emberkv.torch._call import Call, NativeInputs
 from emberkv.torch._config import ModuleConfig, TableConfig
 from emberkv.torch._ranks import Ranks
 from emberkv.torch._training.anchor import Anchor
@@ -57,26 +57,20 @@ class Store:
         self.device = device
         self.torch_device = torch.device(device)
         self._prefetcher = Prefetcher(device)
-        self._layouts: dict[str, _core.Layout] = {}
+        self.input_for = NativeInputs(lambda columns: core.layout(columns, False))
         self._last_check = _LastCheck(core, device) if device != "cpu" else None
 
     def stream(self) -> int:
         return current_stream(self.device)
 
-    def input_for(self, call: Call) -> _core.Input:
-        if not call.columns:
-            return _core.Input.listed(
-                [
-                    _core.Feature(f.table, POOLINGS[f.pooling], f.bags, *f.buffers())
-                    for f in call.features
-                ]
-            )
-        if (layout := self._layouts.get(call.columns)) is None:
-            layout = self._layouts[call.columns] = self.core.layout(
-                read_columns(call.columns), False
-            )
-        [batch] = call.features
-        return _core.Input.flat(layout, call.count, batch.bags, *batch.buffers())
+    def numel(self) -> int:
+        """That of the dense weights which the tables stand for."""
+        ranks = 1 if self.ranks is None else self.ranks.count
+        return ranks * sum([table.capacity * table.dim for table in self.tables])
+
+    def check_has_all(self, what: str, way_out: str) -> None:
+        if self.ranks is not None and self.ranks.count > 1:
+            raise RuntimeError(f"no rank of a sharded module has all of its {what}. {way_out}")
 
     def has_tiers(self) -> bool:
         return any(config.hbm_budget is not None for config in self.configs.values())

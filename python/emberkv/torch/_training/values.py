@@ -1,7 +1,7 @@
 """Tensors that stand for a matrix with a row for each id: the rows, or their gradient.
 
-Like the module's parameter they have one element, but they compute as the whole matrix would. Its
-rows are in no particular order, so what depends on that order raises.
+Like the module's parameter they have a shape of ones, but they compute as the whole matrix would.
+Its rows are in no particular order, so what depends on that order raises.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 aten = torch.ops.aten
 
 _ALIASES = {aten.detach, aten.alias}
-_RESHAPES = {aten.view, aten._unsafe_view, aten._reshape_alias}
+_RESHAPES = {aten.view, aten._unsafe_view, aten._reshape_alias, aten.expand}
 _ELEMENTWISE = {aten.clone, aten._to_copy, aten.rsub}  # Besides those with PyTorch's tag.
 _IGNORE_REPEATS = {aten.max, aten.min, aten.amax, aten.amin, aten.aminmax, aten.any, aten.all}
 _IGNORE_ZEROS = {aten.linalg_vector_norm, aten.norm, aten.count_nonzero}
@@ -85,6 +85,13 @@ class RowValues(Tensor):
     def __deepcopy__(self, memo: Any) -> Any:
         return self.clone()
 
+    def numel(self) -> int:
+        _, values, repeats, _ = self.elements()
+        return len(values) + repeats
+
+    def nelement(self) -> int:
+        return self.numel()
+
     def tolist(self) -> Any:
         return self.elements().dense(self.ndim).tolist()
 
@@ -97,10 +104,10 @@ class RowValues(Tensor):
 def refusal(what: Any) -> RuntimeError:
     return RuntimeError(
         f"{what} cannot be done to the rows of an EmberKV module, or to their gradient. Both can "
-        "be read, and the gradient can be scaled, zeroed and clamped in place. For anything else, "
-        "such as weight averaging, leave the module's parameter out. Work on its output, train "
-        "with a torch.optim optimizer, copy rows with load_state_dict(), and change them with "
-        "table.assign()"
+        "be read, and the gradient can be multiplied by one number, zeroed and clamped in place. "
+        "For anything else, such as weight averaging, leave the module's parameter out. Work on "
+        "its output, train with a torch.optim optimizer, copy rows with load_state_dict(), and "
+        "change them with table.assign()"
     )
 
 

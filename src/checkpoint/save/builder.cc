@@ -1,6 +1,8 @@
-#include "src/checkpoint/convert/builder.h"
+#include "src/checkpoint/save/builder.h"
 
 #include <algorithm>
+#include <cstring>
+#include <numeric>
 #include <string>
 #include <variant>
 
@@ -11,6 +13,8 @@
 namespace emberkv::detail::checkpoint {
 namespace {
 
+constexpr std::size_t kLeastSlotBytes = std::size_t{4} << 20;
+
 void fit_capacity(Part& part, const Options& options) {
   part.counters.size = part.count(Section::kEntries);
   part.counters.capacity = std::max<std::uint64_t>({options.capacity, part.counters.size, 1});
@@ -18,8 +22,7 @@ void fit_capacity(Part& part, const Options& options) {
 }
 
 Manifest skeleton(const std::vector<TableSpec>& tables, const SaveOptions& options,
-                  const std::optional<EmbeddingOptions>& embeddings) {
-  const std::string id = new_id();
+                  const std::optional<EmbeddingOptions>& embeddings, const std::string& id) {
   Manifest manifest{{id, "", id}, options.metadata, embeddings, {}};
   for (const TableSpec& spec : tables) {
     if (!embeddings && spec.state_dim > 0) {
@@ -41,7 +44,7 @@ Manifest skeleton(const std::vector<TableSpec>& tables, const SaveOptions& optio
 Layout layout_of(const TableSpec& table) { return {table, Section::kEntries, false}; }
 
 Staging staging_for(const Manifest& manifest, std::size_t chunk_bytes) {
-  std::size_t slot_bytes = 0;
+  std::size_t slot_bytes = kLeastSlotBytes;
   for (const SavedTable& table : manifest.tables) {
     const Layout layout = layout_of(table);
     slot_bytes = std::max(slot_bytes, layout.room_for(layout.items_in(chunk_bytes)));
@@ -90,9 +93,10 @@ struct Builder::Work {
 };
 
 Builder::Builder(const Location& to, const std::vector<TableSpec>& tables,
-                 const SaveOptions& options, const std::optional<EmbeddingOptions>& embeddings)
-    : work_(
-          std::make_unique<Work>(to, skeleton(tables, options, embeddings), options.chunk_bytes)) {}
+                 const SaveOptions& options, const std::optional<EmbeddingOptions>& embeddings,
+                 const std::string& id)
+    : work_(std::make_unique<Work>(to, skeleton(tables, options, embeddings, id),
+                                   options.chunk_bytes)) {}
 
 Builder::~Builder() = default;
 
@@ -121,11 +125,26 @@ void Builder::add(std::size_t table, const Columns& entries) {
   });
 }
 
+void Builder::add_admission(std::size_t table, const std::vector<std::uint16_t>& counts) {
+  Work& work = *work_;
+  const Layout layout(work.manifest.tables.at(table), Section::kAdmission, false);
+  const std::size_t blocks = counts.size() / kBlockCounters;
+  const std::size_t most = layout.items_in(kLeastSlotBytes / 2);
+  work.run([&] {
+    work.flush();
+    for (std::size_t first = 0; first < blocks; first += most) {
+      const Columns room =
+          layout.carve(work.staging.slot(work.writer.free_slot()), std::min(most, blocks - first));
+      std::iota(room.numbers, room.numbers + room.size, first);
+      std::memcpy(room.rows, &counts[first * kBlockCounters],
+                  room.size * layout.bytes(Column::kRows));
+      work.writer.write(table, Section::kAdmission, room);
+    }
+  });
+}
+
 void Builder::set_counters(std::size_t table, const TableCounters& counters) {
-  TableCounters& own = work_->manifest.tables.at(table).parts[0].counters;
-  own.clock = counters.clock;
-  own.epoch = counters.epoch;
-  own.steps = counters.steps;
+  work_->manifest.tables.at(table).parts[0].counters = counters;
 }
 
 CheckpointInfo Builder::commit() {

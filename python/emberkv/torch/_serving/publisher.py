@@ -1,0 +1,47 @@
+"""The trainer's end of a feed."""
+
+import os
+import pathlib
+from functools import partial
+from typing import Any
+
+from emberkv import _core
+from emberkv._checkpoint import OnProgress, Path, let_signals_in
+from emberkv.torch._base import TablesModule
+
+
+class Publisher:
+    """Writes a module's rows to the folder `feed`, for replicas to follow.
+
+    It keeps 32 bytes for each id of capacity to tell what has changed, so the module needs no
+    `track_changes`, and its own saves do not disturb the feed. For a sharded module, every rank
+    makes one and calls it.
+    """
+
+    def __init__(self, module: TablesModule, feed: Path) -> None:
+        if not isinstance(module, TablesModule):
+            raise TypeError(
+                f"module must be one of EmberKV's, not {type(module).__name__}. Give each of a "
+                "model's modules a Publisher and a feed of its own"
+            )
+        self._module = module
+        self._feed = os.path.abspath(feed)
+        self._published: _core.Embeddings | None = None
+
+    def publish(
+        self, *, metadata: Any = None, full: bool = False, progress: OnProgress | None = None
+    ) -> pathlib.Path:
+        """Writes the rows that have changed and the ids that have left, and returns the path.
+
+        The first call writes all rows, as does one with `full`. The other arguments are save()'s.
+        """
+        engine = self._module._engine
+        if full or self._published is not engine.core:
+            self._publication, self._published = _core.Publication(engine.core), engine.core
+        choose = partial(self._publication.next_in, self._feed)
+        path, kind = (
+            choose() if (ranks := engine.ranks) is None else ranks.each(engine.device, choose)[0]
+        )
+        subject = self._publication.subject()
+        self._module._save(subject, path, kind, metadata, progress or let_signals_in)
+        return path
