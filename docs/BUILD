@@ -19,6 +19,11 @@ load(":page_test.bzl", "page_test")
             "reference.md",
             ["//:custom"],
         ),
+        (
+            "serving_test",
+            "serving.md",
+            ["//:serving"],
+        ),
         ("sizing_test", "sizing.md", []),
         (
             "training_test",

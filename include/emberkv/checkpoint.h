@@ -132,7 +132,7 @@ CheckpointInfo load_into(const Tables& tables, const std::string& path,
 
 /// Folds a full checkpoint and its deltas, given in order, into one full checkpoint at `path`. That
 /// takes the id of the last delta, so later deltas follow it too. It needs no table, and memory
-/// only for the deltas' keys. Training goes on from it as from a checkpoint of other shares.
+/// only for the deltas' keys. Its keys get new row numbers, so a table may later evict other ones.
 CheckpointInfo compact(const std::vector<std::string>& chain, const std::string& path,
                        const OnProgress& progress = nullptr);
 

@@ -89,9 +89,8 @@ struct Share {
 /// its full checkpoint was loaded with.
 struct LoadOptions {
   /// Loads only these keys; by default, all of them. A new table gets that fraction of the saved
-  /// capacity, or more if its share has more keys. Deltas can enlarge a share, so if the saved
-  /// table tracked changes, the new one may grow enough to absorb random variation. If your keys
-  /// favour some remainders, you may need to raise Overrides::max_capacity.
+  /// capacity and a margin for random variation, or more if its share has more keys. If your keys
+  /// favour some remainders, later deltas may need a higher Overrides::max_capacity.
   Share share = {};
 
   /// Makes load_into() keep the table's own keys. Where both have a key, the checkpoint's row wins.

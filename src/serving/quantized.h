@@ -17,7 +17,7 @@ struct Scale16 {
   Float16 bias;
 };
 
-/// A Format for pooling, whose pieces have 8 elements or 1.
+/// A Format for pooling, whose pieces have 8 elements, 4 or 1.
 template <int kBits, int kCount>
 struct Quantized {
   static constexpr int kWidth = kCount;
@@ -34,6 +34,8 @@ struct Quantized {
     const std::byte* codes = row + sizeof(Scale16);
     if constexpr (kWidth == 1) {
       raw.codes[0] = load_piece<uint8_t>(codes, piece * kBits / 8) >> (piece * kBits % 8);
+    } else if constexpr (kWidth * kBits == 16) {
+      raw.codes[0] = load_piece<uint16_t>(codes, piece);
     } else {
       constexpr int kWords = kWidth / kWordCodes;
       for (int w = 0; w < kWords; ++w)

@@ -112,9 +112,18 @@ class ServingOn final : public ServingCore {
       using Format = decltype(format);
       pool_fields<Format>(queue, call, forward, dim_group.fields, rows.dim / Format::kWidth);
     };
-    const bool by_eight = wide && rows.dim % 8 == 0;
-    if (rows.bits == 8) return by_eight ? pool_as(Quantized<8, 8>{}) : pool_as(Quantized<8, 1>{});
-    if (rows.bits == 4) return by_eight ? pool_as(Quantized<4, 8>{}) : pool_as(Quantized<4, 1>{});
+    // Long bags are bound by their count of instructions, and short ones by their stores, which
+    // coalesce only in pieces of 4.
+    const bool long_bags =
+        call.likely_ids(dim_group.fields) >= 4 * call.likely_output_rows(dim_group.fields);
+    const auto pool_codes = [&](auto bits) {
+      constexpr int kBits = decltype(bits)::value;
+      if (!wide) return pool_as(Quantized<kBits, 1>{});
+      if (long_bags && rows.dim % 8 == 0) return pool_as(Quantized<kBits, 8>{});
+      pool_as(Quantized<kBits, 4>{});
+    };
+    if (rows.bits == 8) return pool_codes(std::integral_constant<int, 8>{});
+    if (rows.bits == 4) return pool_codes(std::integral_constant<int, 4>{});
     pool_dim_group(queue, call, forward, dim_group, rows.kept, wide);
   }
 

@@ -257,8 +257,8 @@ TEST_P(Serving, AnUpdateWithoutMemoryChangesNothing) {
 }
 
 TEST_P(Serving, AKeyTakesAtMost26BytesBesideItsRow) {
-  constexpr std::size_t kKeys = 50000;
-  Origin origin({table_with(options(4 * kKeys, 16))});
+  constexpr std::size_t kKeys = 200000;
+  Origin origin({table_with(options(2 * kKeys, 16))});
   origin.assign(sequence(0, kKeys), 1);
   origin.publisher.publish();
   EXPECT_LE(ServingTables(origin.feed, replica_on(device())).memory_bytes(), kKeys * (64 + 26));

@@ -1,5 +1,5 @@
-// A consumer of training and checkpoints.
-#include "emberkv/checkpoint.h"
+// A consumer of training, checkpoints and serving.
+#include "emberkv/serving.h"
 
 // NOLINTNEXTLINE(bugprone-exception-escape): it fails the test.
 int main() {
@@ -9,5 +9,7 @@ int main() {
   table.options.device = emberkv::Device::kCpu;
   emberkv::Embeddings embeddings({table});
   emberkv::save(embeddings, "model");
-  return emberkv::verify("model").tables.size() == 1 ? 0 : 1;
+  emberkv::ServingOptions options;
+  options.device = emberkv::Device::kCpu;
+  return emberkv::ServingTables("model", options).info().tables.size() == 1 ? 0 : 1;
 }

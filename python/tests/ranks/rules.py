@@ -201,8 +201,9 @@ def clipping_goes_by_the_gradient_of_all_ranks(team):
     if team.size == 1:
         assert_twins(team, by_largest, SGD)
     else:
+        sharded, _ = pair(team, accumulate=True)
         with pytest.raises(RuntimeError, match="all of its rows"):
-            pair(team)[0].anchor.norm()
+            sharded.anchor.norm()
         with pytest.raises(RuntimeError, match="all of its gradient"):
             assert_twins(team, by_largest, SGD)
 

@@ -17,9 +17,12 @@ inline constexpr uint32_t kWindow = 32;
 /// The sums of this many pieces fit on the stack. Wider rows take several rounds.
 inline constexpr uint32_t kStrip = 128;
 
+/// The processor finds the rest of a longer row by itself.
+inline constexpr size_t kPrefetchedBytes = 512;
+
 inline void prefetch_row(const std::byte* row, size_t bytes) {
   if (row == nullptr) return;
-  for (size_t at = 0; at < std::min<size_t>(bytes, 512); at += 64) prefetch_line(row + at);
+  for (size_t at = 0; at < std::min(bytes, kPrefetchedBytes); at += 64) prefetch_line(row + at);
 }
 
 template <class Pooler>
@@ -41,13 +44,16 @@ class BagSummer {
       strip_ = std::min(kStrip, pieces - first_piece_);
       BagCounts counts{};
       for (uint32_t b = begin; b < end; ++b) take_bag(b, counts);
-      add_window();
+      while (added_ != found_) add_run();
       if (first_piece_ == 0) pooler_.close(list_, counts);
       first_piece_ += kStrip;
     } while (first_piece_ < pieces);
   }
 
  private:
+  static constexpr uint32_t kRing = 2 * kWindow;
+  static constexpr uint32_t kTile = 128 / sizeof(Sums);  // So many pieces fit in registers.
+
   struct Item {
     Addend addend;
     uint32_t number;
@@ -55,7 +61,7 @@ class BagSummer {
     bool ends_bag;
   };
 
-  void take_bag(uint32_t b, BagCounts& counts) {
+  [[gnu::flatten]] void take_bag(uint32_t b, BagCounts& counts) {
     const Bag bag = pooler_.bag(list_, b);
     if (bag.broken() || bag.begin == bag.end) {
       const auto fill = filled_with<Sums>(bag.broken() ? NAN : 0);
@@ -63,47 +69,78 @@ class BagSummer {
         pooler_.store(pooler_.output(list_), b, first_piece_ + p, fill);
     }
     for (uint32_t i = bag.begin; i < bag.end; ++i) {
-      if (i + kWindow < list_.items) pooler_.prefetch(list_, i + kWindow);
       const Addend addend = pooler_.find(list_, b, i, bag.factor, counts);
-      prefetch_row(addend.row, strip_ * sizeof(typename Pooler::Raw));
-      window_[waiting_++] = {addend, i, b, i + 1 == bag.end};
-      if (waiting_ == kWindow) add_window();
+      ring_[found_++ % kRing] = {addend, i, b, i + 1 == bag.end};
+      if (found_ % kWindow == 0) end_window(i + 1);
     }
   }
 
-  void add_window() {
-    for (uint32_t w = 0; w < waiting_; ++w) {
-      const Item item = window_[w];
-      const auto [row, factor] = item.addend;
-      if (row != nullptr) {
-        add(item, factor,
-            [&, row = row](uint32_t p) { return pooler_.widen(pooler_.load(row, p)); });
-      } else {
-        add(item, factor, [&](uint32_t p) { return pooler_.absent(list_, item.number, p); });
+  /// A prefetch that misses the TLB stalls what follows it. So each kind has a short loop of its
+  /// own, in which many of those misses overlap.
+  [[gnu::noinline, gnu::flatten]] void end_window(uint32_t next_item) {
+    const uint32_t end = lesser(list_.items, next_item + 2 * kWindow);
+    for (uint32_t i = next_item + kWindow; i < end; ++i) pooler_.prefetch(list_, i);
+    const size_t bytes = std::min(strip_ * sizeof(typename Pooler::Raw), kPrefetchedBytes);
+    for (size_t at = 0; at < bytes; at += 64) {
+      for (uint32_t i = found_ - kWindow; i != found_; ++i) {
+        if (const std::byte* row = ring_[i % kRing].addend.row) prefetch_line(row + at);
       }
     }
-    waiting_ = 0;
+    while (found_ - added_ > kWindow) add_run();
   }
 
-  template <class ValueOf>
-  void add(const Item& item, float factor, const ValueOf& value_of) {
-    const uint32_t first = first_piece_;
-    const uint32_t strip = strip_;
-    if (!in_bag_) std::fill_n(sums_.begin(), strip, filled_with<Sums>(nothing<float>()));
-    for (uint32_t p = 0; p < strip; ++p) add_to(sums_[p], value_of(first + p), factor);
-    in_bag_ = !item.ends_bag;
-    if (in_bag_) return;
-    for (uint32_t p = 0; p < strip; ++p)
-      pooler_.store(pooler_.output(list_), item.bag, first + p, sums_[p]);
+  /// Adds the oldest items, as far as they are of one bag.
+  [[gnu::noinline]] void add_run() {
+    Range run{added_, added_};
+    bool lacks_rows = false;
+    const Item* last = nullptr;
+    do {
+      last = &ring_[run.end++ % kRing];
+      lacks_rows |= last->addend.row == nullptr;
+    } while (!last->ends_bag && run.end - run.begin < kWindow);
+
+    uint32_t p = 0;
+    for (; !lacks_rows && p + kTile <= strip_; p += kTile) add_pieces<kTile>(run, *last, p);
+    for (; p < strip_; ++p) add_pieces<1>(run, *last, p);
+    in_bag_ = !last->ends_bag;
+    added_ = run.end;
+  }
+
+  template <uint32_t kCount>
+  void add_pieces(Range run, const Item& last, uint32_t in_strip) {
+    const uint32_t first = first_piece_ + in_strip;
+    Sums sums[kCount];
+    for (uint32_t p = 0; p < kCount; ++p) {
+      sums[p] = in_bag_ ? sums_[in_strip + p] : filled_with<Sums>(nothing<float>());
+    }
+    for (uint32_t i = run.begin; i != run.end; ++i) {
+      const Item& item = ring_[i % kRing];
+      const auto [row, factor] = item.addend;
+      if (kCount == 1 && row == nullptr) {
+        add_to(sums[0], pooler_.absent(list_, item.number, first), factor);
+        continue;
+      }
+      for (uint32_t p = 0; p < kCount; ++p) {
+        add_to(sums[p], pooler_.widen(pooler_.load(row, first + p)), factor);
+      }
+    }
+    if (!last.ends_bag) {
+      std::copy_n(sums, kCount, &sums_[in_strip]);
+      return;
+    }
+    const auto output = pooler_.output(list_);
+    const uint32_t bag = last.bag;
+    for (uint32_t p = 0; p < kCount; ++p) pooler_.store(output, bag, first + p, sums[p]);
   }
 
   const Pooler& pooler_;
   typename Pooler::List list_;
   uint32_t first_piece_ = 0;
   uint32_t strip_ = 0;
-  uint32_t waiting_ = 0;
+  uint32_t found_ = 0;
+  uint32_t added_ = 0;
   bool in_bag_ = false;
-  std::array<Item, kWindow> window_;
+  std::array<Item, kRing> ring_;
   std::array<Sums, kStrip> sums_;
 };
 

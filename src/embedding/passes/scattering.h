@@ -33,14 +33,18 @@ struct ScatterRow : Forward {
   }
 
   EMBERKV_SHARED void store(const Job& job, uint32_t piece, const Piece& raw) const {
-    if (job.from == nullptr) return store_first_values(job, piece);
-    Piece::store(in_global(job.to), output.type, piece, raw.widened(row_type));
+    if (job.from != nullptr) {
+      return Piece::store(in_global(job.to), output.type, piece, raw.widened(row_type));
+    }
+    store_first_values(trainers[tables[job.position]], record.ids[job.position], job.to,
+                       output.type, piece);
   }
 
-  EMBERKV_SHARED EMBERKV_RARE void store_first_values(Job job, uint32_t piece) const {
-    const TableTrainer& trainer = trainers[tables[job.position]];
-    Piece::store(job.to, output.type, piece,
-                 trainer.stand_in_for<kWidth>(record.ids[job.position], piece));
+  /// It is static, because `this` would make every GPU thread copy the pass to its stack.
+  EMBERKV_SHARED EMBERKV_RARE static void store_first_values(const TableTrainer& trainer, Key id,
+                                                             std::byte* to, ElementType type,
+                                                             uint32_t piece) {
+    Piece::store(to, type, piece, trainer.stand_in_for<kWidth>(id, piece));
   }
 
   Scatter scatter;
