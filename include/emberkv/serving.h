@@ -111,9 +111,9 @@ class Publisher {
   Publisher& operator=(Publisher&& other) noexcept;
   ~Publisher();
 
-  /// The first call writes all rows. Later ones write those that have changed, and the keys that
-  /// have left. None writes optimizer state. Returns the new checkpoint's path, and otherwise
-  /// behaves as save() does.
+  /// The first call writes all rows, as does one that finds its earlier checkpoints gone. Other
+  /// ones write those that have changed, and the keys that have left. None writes optimizer state.
+  /// Returns the new checkpoint's path, and otherwise behaves as save() does.
   std::string publish(const SaveOptions& options = {});
 
  private:

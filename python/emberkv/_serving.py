@@ -80,7 +80,9 @@ class ServingTables:
         check_choice("table", name, names)
         arrays = Arrays(self.device, is_torch(ids))
         ids = arrays.keys(ids, "ids")
-        if offsets is not None or mode is not None:
+        if offsets is None and mode is not None:
+            raise ValueError("mode needs offsets, which say where each bag begins")
+        if offsets is not None:
             check_choice("with offsets, mode", mode, ("sum", "mean"))
             offsets = arrays.keys(offsets, "offsets")
         if (weights := per_sample_weights) is not None:

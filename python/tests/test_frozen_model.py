@@ -10,7 +10,7 @@ from support import assert_close, assert_equal
 from torch import nn
 from torch.export import Dim
 
-from emberkv.torch import Embedding, FlatBatch, Replica, freeze
+from emberkv.torch import Embedding, FlatBatch, Publisher, Replica, freeze
 
 DTYPES = [None, torch.float16, torch.bfloat16, "int8", "int4"]
 
@@ -73,6 +73,23 @@ def test_what_cannot_be_frozen_raises():
         freeze(module, torch.float64)
 
 
+def test_its_state_dict_is_whole():
+    first, second = (freeze(Embedding.from_pretrained(torch.randn(1, 2))) for _ in range(2))
+    first.load_state_dict(second.state_dict())
+    assert_equal(first(torch.arange(3)), second(torch.arange(3)))
+
+
+def test_a_subclasss_forward_is_not_dropped(tmp_path):
+    class Scaled(Embedding):
+        def forward(self, ids):
+            return 8 * super().forward(ids)
+
+    Scaled(9, 2).save(tmp_path)
+    for make in (lambda: freeze(Scaled(9, 2)), lambda: Replica(tmp_path)):
+        with pytest.raises(TypeError, match="Scaled has its own forward"):
+            make()
+
+
 class Model(nn.Module):
     def __init__(self, device):
         super().__init__()
@@ -97,8 +114,10 @@ def exported(frozen, device):
         return torch.export.export(frozen, arguments_for(device, 5), dynamic_shapes=shapes)
 
 
-def test_the_model_is_left_as_it_was():
+def test_the_model_is_left_as_it_was(tmp_path):
     model = Model("cpu").train()
+    model.publisher = Publisher(model.bags, tmp_path)
+    model.publisher.publish()
     frozen = freeze(torch.compile(model))
     assert (model.training, model.top.weight.requires_grad, frozen.training) == (True, True, False)
     assert frozen.rows is frozen.same_rows

@@ -98,12 +98,16 @@ def test_misuse_is_named():
         KeyedBags(EmbeddingCollection({"a": TableConfig(4, 2)}))
 
 
-def test_a_frozen_copy_takes_the_same_batches():
+def test_a_frozen_copy_and_a_replica_take_the_same_batches(tmp_path):
     ours, _ = twins(is_weighted=True, optimizer=emberkv.SGD(lr=0.1))
     loss_of(ours(random_features()).values()).backward()
     ours.fused_optimizer.step()
     features = random_features()
-    assert_close(freeze(ours)(features).values(), ours(features).values())
+    expected = ours(features).values()
+    assert_close(freeze(ours)(features).values(), expected)
+    ours.collection.save(tmp_path)
+    ours.collection = emberkv.torch.Replica(tmp_path)
+    assert_equal(ours(features).values(), expected)
 
 
 def test_torchrecs_meta_device_becomes_a_real_one():

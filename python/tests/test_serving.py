@@ -157,6 +157,7 @@ def test_compact_shortens_a_feed_under_its_replicas(command, tmp_path):
         assert json.loads(command("compact", "feed", "--delete", "--json")[0])["parent"] == ""
         assert [path.name for path in (tmp_path / "feed").iterdir()] == ["000002-full"]
     assert emberkv.read_metadata("feed/000002-full") == 2
+    assert "is a feed" in command("inspect", "feed", status=1)[1]
     train()
     publisher.publish()
     assert [replica.update() for replica in replicas] == [2, 2, 1]

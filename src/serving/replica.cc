@@ -131,7 +131,7 @@ class Replica {
     if (fits) return;
     opened.fail("its table \"" + fetch.table->name +
                 "\" has a value that is not finite, or is too large for the replica's type of "
-                "rows. Serve it as float32 or bfloat16");
+                "rows. Serve it as float32 or bfloat16, or correct it and publish all rows anew");
   }
 
   void stage_whole(const Opened& opened, const Extract& extract, size_t t, ServingUpdate& update) {

@@ -176,7 +176,7 @@ TEST_P(Serving, AReplicaFollowsANewPublisherAndACompactedFeed) {
   ServingTables behind(origin.feed, replica_on(device()));
   for (int i = 0; i < 3; ++i) chain.push_back(origin.step_and_publish());
   ServingTables current(origin.feed, replica_on(device()));
-  compact(chain, chain.back() + "-full");
+  compact(chain, origin.feed + "/000003-full");
   for (const std::string& link : chain) std::filesystem::remove_all(link);
   origin.step_and_publish();
   EXPECT_EQ(current.update(origin.feed), 1U);
@@ -189,6 +189,22 @@ TEST_P(Serving, AReplicaFollowsANewPublisherAndACompactedFeed) {
   origin.step_and_publish();
   EXPECT_EQ(current.update(origin.feed), 2U);
   origin.expect_served_by(current);
+}
+
+TEST_P(Serving, APublisherMendsItsFeedButNotAnothers) {
+  Origin origin(tables_to_serve(device()));
+  EXPECT_THAT([&] { ServingTables(origin.feed, replica_on(device())); }, refuses("published"));
+  for (std::size_t lost = 0; lost < 4; ++lost) {
+    const std::string gone[] = {origin.step_and_publish(), origin.step_and_publish(),
+                                origin.step_and_publish(), origin.feed};
+    save(origin.embeddings, origin.feed + "/100000");  // It is no part of the feed.
+    std::filesystem::remove_all(gone[lost]);
+    EXPECT_EQ(inspect(origin.step_and_publish()).parent, "");
+    EXPECT_NE(inspect(origin.step_and_publish()).parent, "");
+    origin.expect_served_by(ServingTables(origin.feed, replica_on(device())));
+  }
+  Publisher(origin.embeddings, origin.feed).publish();
+  EXPECT_THAT([&] { origin.publisher.publish(); }, refuses("another publisher"));
 }
 
 TEST_P(Serving, ABadDeltaChangesNothing) {

@@ -20,13 +20,14 @@ _FOLDER = click.Path(path_type=Path)
 def compact(paths: tuple[Path, ...], result: Path | None, delete: bool, as_json: bool) -> None:
     """Fold a full checkpoint and its deltas, or a feed's newest chain, into one checkpoint."""
     feed = paths[0] if len(paths) == 1 and _core.list_feed(paths[0]) else None
+    if feed is None:
+        _core.newest_chain(paths[0])  # It says what is wrong with a path.
+    if delete and (feed is None or result is not None):
+        raise click.UsageError("--delete takes a whole feed, and no --output")
     if feed is None and result is None:
-        _core.inspect(paths[0])  # It says what is wrong with a path.
         raise click.UsageError("checkpoints that are not a feed need an --output")
-    if delete and result is not None:
-        raise click.UsageError("--delete is only for a result that stays in its feed")
     chain = [*paths] if feed is None else _core.newest_chain(feed)
-    result = result or chain[-1].with_name(chain[-1].name.removesuffix("-full") + "-full")
+    result = result or chain[-1].with_name(chain[-1].name.replace("-delta", "-full"))
     with output.progress_bar("Compacting") as report:
         if feed is not None and chain == [result]:  # It is about to be the only copy.
             info = _core.verify(result, report)

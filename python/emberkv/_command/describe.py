@@ -16,6 +16,7 @@ checkpoint_argument = click.argument("checkpoint", type=click.Path(path_type=Pat
 @output.json_option
 def inspect(checkpoint: Path, as_json: bool) -> None:
     """Describe a checkpoint, from its manifest alone."""
+    _refuse_feed(checkpoint)
     print_info(checkpoint, _core.inspect(checkpoint).as_dict(), as_json)
 
 
@@ -24,12 +25,18 @@ def inspect(checkpoint: Path, as_json: bool) -> None:
 @output.json_option
 def verify(checkpoint: Path, as_json: bool) -> None:
     """Check that every file of a checkpoint is as it was saved."""
+    _refuse_feed(checkpoint)
     with output.progress_bar("Verifying") as report:
         info = _core.verify(checkpoint, report).as_dict()
     if as_json:
         output.print_json(info)
     else:
         click.echo(f"{click.format_filename(checkpoint)} is whole: {_weight(info)}")
+
+
+def _refuse_feed(path: Path) -> None:
+    if path.is_dir() and (names := _core.list_feed(path)):
+        raise ValueError(f"{path} is a feed: name one of its checkpoints, as in {path / names[-1]}")
 
 
 def print_info(checkpoint: Path, info: dict[str, Any], as_json: bool) -> None:

@@ -2,7 +2,6 @@
 // rows, in a chain that has nothing to do with the tables' own.
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
 #include <utility>
@@ -34,22 +33,15 @@ class Publication {
   Table& table(std::size_t t) { return tables_[t]; }
 
   /// The path and the kind of the next checkpoint. Of several ranks, only one asks.
-  std::pair<std::string, Kind> next_in(const std::string& feed) {
+  std::pair<std::string, Kind> next_in(const std::string& feed) const {
     const Position* last = tables_[0].lineage.position.get();
-    if (last == nullptr) {
-      const std::vector<FeedEntry> entries = list_feed(Folder({feed}));
-      first_number_ = entries.empty() ? 0 : entries.back().number + 1;
-    }
-    const FeedEntry next = last == nullptr
-                               ? FeedEntry{first_number_, Kind::kFull}
-                               : FeedEntry{first_number_ + last->link.sequence + 1, Kind::kDelta};
+    const FeedEntry next = next_entry(Folder({feed}), last != nullptr ? &last->link : nullptr);
     return {feed + "/" + next.name(), next.kind};
   }
 
  private:
   EmbeddingCore& embeddings_;
   std::vector<Table> tables_;
-  std::uint64_t first_number_ = 0;
 };
 
 }  // namespace emberkv::detail::checkpoint

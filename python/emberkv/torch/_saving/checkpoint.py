@@ -135,7 +135,13 @@ class CheckpointedModule(Checkpointed):
             "output_dtype": name_of(engine.shared.output_dtype),
             **loading.note_on_capacities(engine),
         }
+        if self._has_own_forward():
+            notes["subclass"] = type(self).__name__
         return {"emberkv.torch": notes}, [*engine.configs]
+
+    def _has_own_forward(self) -> bool:
+        """Such as that of a subclass which scales the rows."""
+        return not type(self).forward.__module__.startswith("emberkv.")  # type: ignore[attr-defined]
 
     def _subject(self) -> _core.Subject:
         return _core.Subject(self._engine.core)

@@ -15,7 +15,7 @@ from emberkv.torch._base import TablesModule
 from emberkv.torch._call import as_buffer
 from emberkv.torch._serving.frozen_pooling import FrozenTables
 from emberkv.torch._serving.frozen_table import FrozenTable
-from emberkv.torch._serving.read_only import read_only_module
+from emberkv.torch._serving.read_only import read_only_module, subclass_refusal
 from emberkv.torch._serving.replica import Replica
 
 
@@ -54,6 +54,8 @@ def freeze(
 
 
 def _frozen(module: TablesModule, dtype: Any, zeros_for_unseen: bool) -> nn.Module:
+    if module._has_own_forward():
+        raise subclass_refusal(type(module).__name__)
     engine, layout = module._engine, module._layout()
     engine.check_before_saving()
     tables = []

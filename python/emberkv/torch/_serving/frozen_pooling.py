@@ -47,7 +47,10 @@ class FrozenTables(ReadOnlyTables):
                 bounds = all_bounds.narrow(0, number * bags, bags + 1).clamp(0, ids.shape[0])
                 size = (bounds[-1] - bounds[0]).clamp(min=0).item()
                 torch._check(size >= 0)
-                own = torch.arange(size, device=ids.device) + bounds[0]
+                # On a GPU, Inductor tunes its kernels on a made-up size, and checks their indices.
+                own = (torch.arange(size, device=ids.device) + bounds[0]).clamp(
+                    max=ids.shape[0] - 1
+                )
                 bounds = bounds - bounds[0]
             weights = None if batch.weights is None else batch.weights.index_select(0, own)
             column = Feature(table, 0, pooling, bags, ids.index_select(0, own), None, weights)
@@ -85,7 +88,7 @@ def _sum_bags(rows: Tensor, bags: int, bounds: Tensor | None) -> Tensor:
     # An id's bag is the number of bags that end before it.
     ends = bounds[1:].clamp(0, size)
     endings = ends.new_zeros(size + 1).scatter_add(0, ends, torch.ones_like(ends))
-    bag_of = endings.cumsum(0).narrow(0, 0, size)
+    bag_of = endings.cumsum(0).narrow(0, 0, size).clamp(max=bags)
     sums = rows.new_zeros(bags + 1, dim).scatter_add(0, bag_of[:, None].expand(size, dim), rows)
     return sums.narrow(0, 0, bags)
 

@@ -52,6 +52,7 @@ def _initial_rows(hashes: Tensor, draws: Tensor, initial: Sequence[float]) -> Te
 class FrozenTable(nn.Module):
     """Its forward gives a float32 row for each of some flat ids."""
 
+    seed: Tensor
     hashes: Tensor
     draws: Tensor
     directory: Tensor
@@ -70,7 +71,8 @@ class FrozenTable(nn.Module):
         """`encoded` has each id's row as a replica would keep it."""
         super().__init__()
         self.dim, self.size, self.padding_idx = config.dim, len(ids), config.padding_idx
-        self._seed, self._row_type, self._trained_in = _signed(seed), row_type.name, config.dtype
+        self._row_type, self._trained_in = row_type.name, config.dtype
+        self.register_buffer("seed", ids.new_tensor([_signed(seed)]))
         start, end, *rest = _core.initial_values(config.initializer._native())
         span = float(np.float32(end - start))
         self._initial = None if zeros_for_unseen else (start, span, *rest)
@@ -112,7 +114,7 @@ class FrozenTable(nn.Module):
         return rows.index_copy(0, unseen, initial.to(self._trained_in).float())
 
     def _hash(self, ids: Tensor) -> Tensor:
-        return _mix_bits(_mix_bits(ids) ^ self._seed)
+        return _mix_bits(_mix_bits(ids) ^ self.seed)
 
     def _bucket(self, hashes: Tensor) -> Tensor:
         return _shifted(hashes, 64 - self._bits) ^ 2 ** (self._bits - 1)  # In signed order.

@@ -2,7 +2,6 @@
 
 import os
 import pathlib
-from functools import partial
 from typing import Any
 
 from emberkv import _core
@@ -21,8 +20,8 @@ class Publisher:
     def __init__(self, module: TablesModule, feed: Path) -> None:
         if not isinstance(module, TablesModule):
             raise TypeError(
-                f"module must be one of EmberKV's, not {type(module).__name__}. Give each of a "
-                "model's modules a Publisher and a feed of its own"
+                f"module must be one of EmberKV's, not {type(module).__name__}. Give each such "
+                "module in it, or a TorchRec adapter's collection, a Publisher and a feed"
             )
         self._module = module
         self._feed = os.path.abspath(feed)
@@ -38,10 +37,17 @@ class Publisher:
         engine = self._module._engine
         if full or self._published is not engine.core:
             self._publication, self._published = _core.Publication(engine.core), engine.core
-        choose = partial(self._publication.next_in, self._feed)
-        path, kind = (
-            choose() if (ranks := engine.ranks) is None else ranks.each(engine.device, choose)[0]
-        )
+        if (ranks := engine.ranks) is None:
+            path, kind = self._choose()
+        else:
+            path, kind = ranks.each(engine.device, self._choose if ranks.own == 0 else tuple)[0]
         subject = self._publication.subject()
         self._module._save(subject, path, kind, metadata, progress or let_signals_in)
         return path
+
+    def _choose(self) -> tuple[Any, ...]:
+        return self._publication.next_in(self._feed)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as of a model that holds it, has published nothing yet."""
+        return {"_module": self._module, "_feed": self._feed, "_published": None}

@@ -84,6 +84,13 @@ class ReadOnlyCollection(_ReadOnly):
         return inputs
 
 
+def subclass_refusal(name: str) -> TypeError:
+    return TypeError(
+        f"{name} has its own forward, which a read-only copy would lack. Put that code in a module "
+        "that holds EmberKV's, and not in a subclass"
+    )
+
+
 def read_only_module(
     tables: ReadOnlyTables, kind: str, configs: Mapping[str, TableConfig], layout: dict[str, Any]
 ) -> _ReadOnly:

@@ -11,7 +11,7 @@ from emberkv._serving import ServingTables
 from emberkv.torch._call import Call, NativeInputs, as_buffer, refuse_export
 from emberkv.torch._config import TableConfig
 from emberkv.torch._saving.loading import notes_of
-from emberkv.torch._serving.read_only import ReadOnlyTables, read_only_module
+from emberkv.torch._serving.read_only import ReadOnlyTables, read_only_module, subclass_refusal
 
 
 class _Served(ReadOnlyTables):
@@ -84,7 +84,9 @@ class Replica(nn.Module):
 
     def _lay_out(self, lookup: ReadOnlyTables) -> None:
         info = self.tables._info()
-        if "module" in (notes := notes_of(info)):
+        if "subclass" in (notes := notes_of(info)):
+            raise subclass_refusal(notes["subclass"])
+        if "module" in notes:
             configs = {
                 each["name"]: TableConfig(each["capacity"], each["dim"], policy=each["policy"])
                 for each in info["tables"]
