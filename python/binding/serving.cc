@@ -25,8 +25,9 @@ std::shared_ptr<ServingTables> load_replica(const Path& path, RowType row_type,
                                             bool zeros_for_unseen,
                                             const std::optional<std::string>& table,
                                             std::size_t capacity, const Overrides& place) {
-  const ServingOptions options{row_type,      zeros_for_unseen, table,         capacity,
-                               *place.device, place.gpu,        place.threads, place.allocator};
+  const ServingOptions options{
+      row_type,  zeros_for_unseen, table,          capacity, place.device.value_or(Device::kCpu),
+      place.gpu, place.threads,    place.allocator};
   return freed_without_gil(std::make_shared<ServingTables>(path, options));
 }
 

@@ -66,11 +66,12 @@ class UpdateOn final : public ServingUpdate {
       throw InvalidArgument("update: a delta has more than kMaxBatch keys of one table");
     }
     Staged& staged = staged_[table];
-    if (!staged.numbers) staged.numbers = served_.tables[table].numbers;
+    RowNumbers& numbers =
+        staged.numbers ? *staged.numbers : staged.numbers.emplace(served_.tables[table].numbers);
     run([&](const Queue& queue) {
-      const size_t rows_before = staged.numbers->next;
-      stage(queue, table, changes);
-      const size_t needed = staged.numbers->next;
+      const size_t rows_before = numbers.next;
+      stage(queue, table, changes, numbers);
+      const size_t needed = numbers.next;
       if (needed > storage_of(table).capacity()) grow(queue, table, rows_before, needed);
       staged.edits.index = storage_of(table).index();
       staged.edits.table = storage_of(table).rows();
@@ -116,7 +117,8 @@ class UpdateOn final : public ServingUpdate {
   }
 
   const ServingStorage& storage_of(size_t table) const {
-    return staged_[table].storage ? *staged_[table].storage : served_.tables[table].storage;
+    const std::optional<ServingStorage>& staged = staged_[table].storage;
+    return staged ? *staged : served_.tables[table].storage;
   }
 
   ServingStorage new_storage(const Queue& queue, size_t table, size_t capacity) const {
@@ -137,7 +139,7 @@ class UpdateOn final : public ServingUpdate {
   }
 
   /// Copies the changes to the device, and gives each key its row number.
-  void stage(const Queue& queue, size_t table, const Changes& changes) {
+  void stage(const Queue& queue, size_t table, const Changes& changes, RowNumbers& pool) {
     Staged& staged = staged_[table];
     const size_t n = changes.size;
     const size_t bytes = (n - changes.erased) * served_.tables[table].encoding.bytes;
@@ -161,8 +163,8 @@ class UpdateOn final : public ServingUpdate {
       const bool present = numbers[i] != kNoRow;
       if (!counts[i] || (i < changes.erased && !present)) continue;
       kinds[i] = i < changes.erased ? Edit::kErase : present ? Edit::kAssign : Edit::kInsert;
-      if (kinds[i] == Edit::kErase) staged.numbers->free.push_back(numbers[i]);
-      if (kinds[i] == Edit::kInsert) numbers[i] = staged.numbers->take();
+      if (kinds[i] == Edit::kErase) pool.free.push_back(numbers[i]);
+      if (kinds[i] == Edit::kInsert) numbers[i] = pool.take();
     }
     queue.copy_and_wait(edits.numbers, numbers.data(), n * sizeof(RowNumber));
     queue.copy_and_wait(edits.kinds, kinds.data(), n);

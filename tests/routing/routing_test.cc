@@ -71,6 +71,7 @@ struct Samples {
 
   std::vector<std::vector<float>> copy_outputs() const {
     std::vector<std::vector<float>> copies;
+    copies.reserve(all.size());
     for (const Bags& bags : all) copies.push_back(bags.output);
     return copies;
   }
@@ -150,6 +151,7 @@ void backward_and_step(std::deque<Rank>& ranks, const std::deque<Samples>& sampl
   }
   all_to_all(ranks, &Rank::rows);
   for (Rank& rank : ranks) {
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the forward has set it.
     rank.core->keep(*rank.requests, Matrix<float>{rank.rows.data()}, rank.tape, true, nullptr);
     rank.core->apply({}, {}, nullptr);
   }

@@ -138,7 +138,7 @@ class TablesModule(CheckpointedModule, nn.Module):
         with AsPlainTensors():
             learns = torch.is_grad_enabled() and anchor.requires_grad
         if anchor is not (own := self._engine.anchor.parameter):
-            is_copy = type(anchor) is RowValues
+            is_copy = isinstance(anchor, RowValues)
             other_weights = is_copy or (type(anchor) is Tensor and not anchor.is_set_to(own))
             if learns or (other_weights and own.requires_grad):
                 raise RuntimeError(_REPLACED)

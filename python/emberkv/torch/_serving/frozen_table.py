@@ -22,7 +22,7 @@ def _signed(bits: int) -> int:
 
 def _shifted(bits: Tensor, by: int) -> Tensor:
     """To the right, as if they were unsigned."""
-    return torch.bitwise_right_shift(bits, by) & (2 ** (64 - by) - 1)
+    return torch.bitwise_right_shift(bits, by) & ((1 << (64 - by)) - 1)
 
 
 def _mix_bits(x: Tensor) -> Tensor:
@@ -117,7 +117,7 @@ class FrozenTable(nn.Module):
         return _mix_bits(_mix_bits(ids) ^ self.seed)
 
     def _bucket(self, hashes: Tensor) -> Tensor:
-        return _shifted(hashes, 64 - self._bits) ^ 2 ** (self._bits - 1)  # In signed order.
+        return _shifted(hashes, 64 - self._bits) ^ (1 << (self._bits - 1))  # In signed order.
 
     def _rows_at(self, places: Tensor) -> Tensor:
         rows = self.rows.index_select(0, places)

@@ -43,7 +43,7 @@ class Publisher:
             path, kind = ranks.each(engine.device, self._choose if ranks.own == 0 else tuple)[0]
         subject = self._publication.subject()
         self._module._save(subject, path, kind, metadata, progress or let_signals_in)
-        return path
+        return pathlib.Path(path)
 
     def _choose(self) -> tuple[Any, ...]:
         return self._publication.next_in(self._feed)

@@ -188,7 +188,7 @@ class ShardedEmbeddingBagCollection(_Sharded):
 
     def route(self, inputs: BagInputs | FlatBatch) -> RoutedBatch:
         """Starts to send a coming batch's ids. Leave its tensors unchanged until its forward."""
-        return self._route(inputs)
+        return self._route(inputs)  # type: ignore[no-any-return]
 
 
 class ShardedEmbeddingCollection(_Sharded):
@@ -228,7 +228,7 @@ class ShardedEmbeddingCollection(_Sharded):
 
     def route(self, inputs: SequenceInputs | FlatBatch) -> RoutedBatch:
         """Starts to send a coming batch's ids. Leave its tensors unchanged until its forward."""
-        return self._route(inputs)
+        return self._route(inputs)  # type: ignore[no-any-return]
 
 
 def _with_own_offsets(feature: Feature) -> Feature:

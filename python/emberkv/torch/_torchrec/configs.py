@@ -27,7 +27,7 @@ def tables_of(
             raise ValueError(f"two tables have the name {config.name!r}")
         if config.data_type not in _DTYPES:
             raise ValueError(f"table {config.name!r} has {config.data_type}, which cannot train")
-        own = {"dtype": _DTYPES[config.data_type]} | options
+        own: dict[str, Any] = {"dtype": _DTYPES[config.data_type]} | options
         if "initializer" not in own:
             own["initializer"] = _initializer_of(config)
         tables[config.name] = TableConfig(config.num_embeddings, config.embedding_dim, **own)

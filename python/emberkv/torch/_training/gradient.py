@@ -103,7 +103,7 @@ class RowGradient(RowValues):
             return torch.zeros((), dtype=torch.float32, device=self.device)
         return self.accumulation.norm(self.scale) if norm is None else norm
 
-    def elements(self) -> Elements:  # type: ignore[override]
+    def elements(self) -> Elements:
         elements = self.accumulation.elements(self.is_empty())
         return elements._replace(values=self.scale.applied_to(elements.values))
 

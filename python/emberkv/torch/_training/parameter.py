@@ -72,7 +72,7 @@ class _Tracked(Tensor):
 
     @property
     def data(self) -> Tensor:
-        return self.detach()
+        return self.detach()  # type: ignore[no-any-return]
 
     @data.setter
     @torch.compiler.disable
