@@ -45,8 +45,12 @@ def in_a_step(module, dies):
     loss = module(INPUTS)["item"].sum()
     if dies:
         die()
-    with reporting("death_in_a_step"), pytest.raises(RuntimeError, match="peer"):
-        loss.backward()
+    with reporting("death_in_a_step"):
+        with pytest.raises(RuntimeError, match="peer"):
+            loss.backward()
+        with pytest.raises(RuntimeError, match="could not exchange"):
+            module.optimizer.step()
+        assert len(module.tables["item"]) == 0
 
 
 def in_a_save(module, dies):

@@ -30,11 +30,12 @@ class _Transfer:
     def finish(self) -> None:
         if self.is_done:
             return
-        (sums, arrived), self._tensors = self._tensors, ()
+        sums, arrived = self._tensors
         if current_stream(str(sums.device)) != self._stream:  # Autograd has joined the two.
             for tensor in (sums, arrived):
                 tensor.record_stream(torch.cuda.current_stream(sums.device))
         self._ranks.all_to_all(sums, arrived)
+        self._tensors = ()  # Only now, or a step after a failure would apply what never arrived.
 
 
 _outbox: list[tuple[int, _Transfer, Callable[[], Any]]] = []
