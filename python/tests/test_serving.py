@@ -165,6 +165,25 @@ def test_compact_shortens_a_feed_under_its_replicas(command, tmp_path):
         assert_serves(replica, module, batch)
 
 
+def test_compact_spares_what_has_overtaken_it(command, monkeypatch):
+    module, batch, train = trained("listed", "cpu")
+    publisher, fold = Publisher(module, "feed"), emberkv._core.compact
+    publisher.publish()
+    publisher.publish()
+
+    def overtaken(*arguments):
+        info = fold(*arguments)
+        monkeypatch.setattr(emberkv._core, "compact", fold)
+        train()
+        publisher.publish()
+        command("compact", "feed", "--delete")
+        return info
+
+    monkeypatch.setattr(emberkv._core, "compact", overtaken)
+    command("compact", "feed", "--delete")
+    assert_serves(Replica("feed"), module, batch)
+
+
 def test_compact_folds_a_trainers_chain(command):
     module, ids = make_embedding("cpu", track_changes=True), torch.arange(40)
     module.save("0")

@@ -34,8 +34,8 @@ def compact(paths: tuple[Path, ...], result: Path | None, delete: bool, as_json:
         else:
             info = _core.compact(chain, result, report)
     if feed is not None and delete:
-        for name in _core.list_feed(feed):
-            if name == result.name:
-                break
+        names = _core.list_feed(feed)
+        # Another run may have replaced the result already, with a newer one.
+        for name in names[: names.index(result.name) if result.name in names else 0]:
             shutil.rmtree(feed / name)
     print_info(result, info.as_dict(), as_json)
