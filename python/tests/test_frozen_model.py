@@ -90,6 +90,13 @@ def test_a_subclasss_forward_is_not_dropped(tmp_path):
             make()
 
 
+def test_a_forward_that_was_assigned_is_not_dropped():
+    module = Embedding(9, 2)
+    module.forward = lambda ids, forward=module.forward: 8 * forward(ids)
+    with pytest.raises(TypeError, match="has its own forward"):
+        freeze(module)
+
+
 class Model(nn.Module):
     def __init__(self, device):
         super().__init__()

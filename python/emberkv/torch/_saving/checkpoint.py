@@ -141,7 +141,8 @@ class CheckpointedModule(Checkpointed):
 
     def _has_own_forward(self) -> bool:
         """Such as that of a subclass which scales the rows."""
-        return not type(self).forward.__module__.startswith("emberkv.")  # type: ignore[attr-defined]
+        forward = self.forward  # type: ignore[attr-defined]
+        return not str(getattr(forward, "__module__", "")).startswith("emberkv.")
 
     def _subject(self) -> _core.Subject:
         return _core.Subject(self._engine.core)
