@@ -50,6 +50,7 @@ void add_gpu_cases(const Settings& settings);
 void add_train_cases(const Settings& settings);
 void add_tier_cases(const Settings& settings);
 void add_variation_cases(const Settings& settings);
+void add_eviction_cases(const Settings& settings);
 void add_cpu_cases(const Settings& settings);
 void add_checkpoint_cases(const Settings& settings);
 void add_hit_rate_cases();

@@ -59,6 +59,7 @@ int run(int argc, char** argv) {
     emberkv::bench::add_train_cases(settings);  // First, because the other cases keep their table.
     emberkv::bench::add_tier_cases(settings);
     emberkv::bench::add_variation_cases(settings);
+    emberkv::bench::add_eviction_cases(settings);
     emberkv::bench::add_gpu_cases(settings);
   }
 #endif

@@ -1,4 +1,7 @@
 // Who leaves a full table, and who is kept out.
+#include <numeric>
+#include <random>
+#include <set>
 #include <thread>
 
 #include "tests/support/driver.h"
@@ -11,7 +14,7 @@ using ::testing::ElementsAre;
 using ::testing::Ge;
 using ::testing::UnorderedElementsAre;
 
-/// Past the size up to which eviction is exact.
+/// Past the size up to which every policy evicts exactly.
 constexpr std::size_t kSampled = 32000;
 
 EMBERKV_SUITE(Eviction);
@@ -24,14 +27,6 @@ TEST_P(Eviction, LruEvictsTheKeyUsedLongestAgoAndFindIsNoUse) {
   const auto evicted = driver.insert({4}).evicted;
   EXPECT_THAT(evicted.keys, ElementsAre(2));
   EXPECT_EQ(evicted.rows, rows_of({2}, 4));
-}
-
-TEST_P(Eviction, SampledLruKeepsNearlyAllOfTheNewestKeys) {
-  Driver driver(options(kSampled, 1));
-  for (std::size_t first = 0; first < 3 * kSampled; first += 250)
-    driver.insert(sequence(first, 250));
-  const auto kept = driver.contains(sequence(2 * kSampled, kSampled));
-  EXPECT_GE(std::count(kept.begin(), kept.end(), 1), kSampled * 975 / 1000);
 }
 
 TEST_P(Eviction, ARefusedKeyComesBackWithItsRowAndScore) {
@@ -120,7 +115,62 @@ TEST_P(Eviction, LfuCountsEveryOccurrence) {
   driver.insert({1, 2, 1, 1, 2});
   EXPECT_THAT(driver.find({1, 2}).scores, ElementsAre(3, 2));
   EXPECT_THAT(driver.insert({3}).outcomes, ElementsAre(kRefused));
-  EXPECT_THAT(driver.insert({3, 3}).evicted.keys, ElementsAre(2));
+  EXPECT_THAT(driver.insert({4, 4}).evicted.keys, ElementsAre(2));
+}
+
+TEST_P(Eviction, KeysThatKeepComingEnterAnLfuTableOnceTheyAreUsedAsOftenAsItsKeys) {
+  for (const Policy policy : {Policy::kLfu, Policy::kEpochLfu}) {
+    for (const std::size_t capacity : {std::size_t{1000}, kSampled}) {
+      Driver driver(options(capacity, 1, policy));
+      for (int use = 0; use < 5; ++use) driver.insert(sequence(0, capacity));
+      const auto with_passers_by = [&](int call) {
+        return driver.insert(joined(sequence(-10, 10), sequence(1'000'000 + 100 * call, 100)));
+      };
+      for (int call = 1; call < 5; ++call)
+        EXPECT_THAT(with_passers_by(call).outcomes, Each(kRefused));
+      const Reply<std::int32_t> fifth = with_passers_by(5);
+      EXPECT_EQ(fifth.outcomes, joined(Outcomes(10, kInserted), Outcomes(100, kRefused)));
+      EXPECT_THAT(driver.find(sequence(-10, 10)).scores, Each(5));
+    }
+  }
+}
+
+TEST_P(Eviction, RefusedUsesHalveWithTheOtherCounts) {
+  Options lfu = options(1, 1, Policy::kLfu);
+  lfu.lfu_half_life = 28;
+  Driver driver(lfu);
+  driver.insert(Keys(20, 1));
+  driver.insert(Keys(8, 2));
+  EXPECT_THAT(driver.insert({2}).evicted.scores, ElementsAre(8 / 2 + 1));
+}
+
+TEST_P(Eviction, ALargeTableThatIsMostlyPinnedStillSamplesColdKeys) {
+  constexpr std::size_t kCapacity = (std::size_t{1} << 20) + 1;
+  Driver driver(options(kCapacity, 1, Policy::kCustom));
+  std::mt19937 random(1);
+  Scores scores(kCapacity);
+  for (Score& score : scores) score = random() % 1000;
+  driver.call(Call::kLocateOrInsert, {sequence(0, kCapacity), {}, scores, true});
+  std::set<Key> unpinned;
+  Keys pinned;
+  for (const Key key : sequence(0, kCapacity)) {
+    random() % 20 == 0 ? void(unpinned.insert(key)) : pinned.push_back(key);
+  }
+  driver.call(Call::kPin, {pinned, {}, {}, true});
+
+  // The larger batch leaves each sample so few rows that some are wholly pinned.
+  Key next = kCapacity;
+  for (const std::size_t n : {100, 10'000}) {
+    const auto reply = driver.insert(sequence(next, n), Scores(n, 1000));
+    next += static_cast<Key>(n);
+    ASSERT_THAT(reply.outcomes, Each(kInserted));
+    for (const Key key : reply.evicted.keys) {
+      ASSERT_TRUE(unpinned.erase(key) == 1 || key >= static_cast<Key>(kCapacity)) << key;
+    }
+    const Scores& evicted = reply.evicted.scores;
+    EXPECT_LT(std::accumulate(evicted.begin(), evicted.end(), Score{0}) / n, n == 100 ? 150 : 250);
+  }
+  EXPECT_EQ(driver.evict(kCapacity).keys.size(), kCapacity - pinned.size()) << "no mark is left";
 }
 
 TEST_P(Eviction, OldFavouritesLeaveAnLfuTableUnlessDecayIsOff) {
@@ -129,7 +179,7 @@ TEST_P(Eviction, OldFavouritesLeaveAnLfuTableUnlessDecayIsOff) {
     if (!decays) lfu.lfu_half_life = 0;
     Driver driver(lfu);
     for (int i = 0; i < 50; ++i) driver.insert(sequence(0, 4));
-    for (int i = 0; i < 150; ++i) driver.insert(sequence(10, 4));
+    for (int i = 0; i < 49; ++i) driver.insert(sequence(10, 4));
     EXPECT_EQ(driver.sorted_keys(), sequence(decays ? 10 : 0, 4));
   }
 }
@@ -171,13 +221,6 @@ TEST_P(Eviction, EvictTakesExactlyTheColdest) {
   EXPECT_THAT(evicted.keys, UnorderedElementsAre(7, 20000, 31999));
   EXPECT_EQ(evicted.rows, rows_of(evicted.keys, 1));
   EXPECT_EQ(driver.table.size(), kSampled - 3);
-}
-
-TEST_P(Eviction, ExpiryRemovesKeysOlderThanTheAge) {
-  Driver driver(options(10));
-  for (const Key key : {1, 2, 3, 4}) driver.insert({key});
-  EXPECT_EQ(driver.count([&](auto* n, Stream on) { driver.table.expire(1, n, on); }), 2U);
-  EXPECT_THAT(driver.sorted_keys(), ElementsAre(3, 4));
 }
 
 }  // namespace

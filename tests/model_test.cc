@@ -39,6 +39,15 @@ TEST_P(RandomCalls, FollowTheModelWhileTheTableGrows) {
   }
 }
 
+TEST_P(RandomCalls, FollowTheModelWhileAgesAreTracked) {
+  for (const Policy policy : kPolicies) {
+    Script script = script_for(device(), policy, 50, 400);
+    script.options.max_capacity = 200;
+    script.options.track_age = true;
+    run_random_calls(script);
+  }
+}
+
 TEST_P(RandomCalls, GiveTheSameResultsWithAndWithoutThePromiseOfDistinctKeys) {
   Script script = script_for(device(), Policy::kLfu, 5000, 80);
   const auto promised = run_random_calls(script);

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <optional>
 
 #include "emberkv/types.h"
 
@@ -146,6 +147,12 @@ struct Statistics {
   /// In a table of an Embeddings: how often a row was left as it was, because its summed gradient
   /// was not finite.
   std::uint64_t skipped_updates = 0;
+
+  /// How long the keys that inserts evicted lately had gone unused, in the units of expire(). If
+  /// your keys come back after longer than this, the table is too small. It is the mean of a sample
+  /// from the last 16 calls that evicted, or fewer if they were large. It is empty until the first
+  /// eviction, and in a table that cannot expire keys.
+  std::optional<double> victim_age = {};
 };
 
 }  // namespace emberkv

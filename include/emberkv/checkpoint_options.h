@@ -131,6 +131,9 @@ struct Overrides {
   int gpu = -1;
   int threads = 0;
   std::shared_ptr<Allocator> allocator = nullptr;
+
+  /// If the checkpoint has no ages, its keys count as used in its last epoch.
+  std::optional<bool> track_age = {};
 };
 
 /// Describes one table of a checkpoint.

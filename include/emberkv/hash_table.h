@@ -190,9 +190,10 @@ class HashTable {
     core_->erase_if({filter}, count, stream);
   }
 
-  /// Removes the unpinned keys last used more than `age` ago: in epochs under the epoch policies,
-  /// and in ticks of the clock (see Policy) under kLru and kNoEviction. If `count` is set, it
-  /// receives how many. Throws InvalidArgument under kLfu and kCustom, whose scores hold no age.
+  /// Removes the unpinned keys last used more than `age` ago. That counts epochs with
+  /// Options::track_age or under an epoch policy, and else ticks of the clock (see Policy). If
+  /// `count` is set, it receives how many. Without `track_age`, it throws InvalidArgument under
+  /// kLfu and kCustom, whose scores hold no age.
   void expire(std::uint64_t age, std::size_t* count = nullptr, Stream stream = nullptr) {
     core_->expire(age, count, stream);
   }
@@ -248,8 +249,11 @@ class HashTable {
   /// `capacity` is more than max_capacity().
   void reserve(std::size_t capacity, Stream stream = nullptr) { core_->reserve(capacity, stream); }
 
-  /// Sets the epoch that later uses record in their scores. It starts at 0. Throws InvalidArgument
-  /// unless the policy is kEpochLru or kEpochLfu.
+  /// Sets the epoch that later uses record, such as a day's number or the Unix time in seconds. It
+  /// starts at 0. Throws InvalidArgument without Options::track_age or an epoch policy.
+  ///
+  /// With `track_age`, a step from 0 to a Unix time (10^9 or more) sets the table's calendar: the
+  /// keys that it has count as used at that time, and not in 1970.
   void set_epoch(std::uint32_t epoch, Stream stream = nullptr) { core_->set_epoch(epoch, stream); }
 
   /// Waits for the stream, and returns how many keys are in the table.

@@ -25,7 +25,8 @@ void check_gpus();
 /// A key is *used* by the inserting and updating calls that name it, and not by find, contains,
 /// erase, pin, unpin or prefetch. The table's *clock* starts at 1 and advances after each such call
 /// whose batch is not empty; a training step advances it even if the table's features have no ids.
-/// The *epoch* is a number that you set with HashTable::set_epoch().
+/// The *epoch* is a number that you set with HashTable::set_epoch(). Under the LFU policies, a
+/// new key's count includes the uses for which a full table has lately refused it.
 enum class Policy {
   kLru,         ///< The clock at the key's last use.
   kLfu,         ///< How often the key was used, halved now and then: see Options::lfu_half_life.
@@ -89,6 +90,10 @@ struct Options {
   /// table. 0 draws a seed at random for each table, and for each load. No result depends on it.
   /// Any other value is saved in checkpoints. The hash is not cryptographic.
   std::uint64_t hash_seed = 0;
+
+  /// Records the epoch of each key's last use, for 4 bytes a key. HashTable::set_epoch() and
+  /// HashTable::expire() then work under every policy, and ages count epochs.
+  bool track_age = false;
 };
 
 }  // namespace emberkv

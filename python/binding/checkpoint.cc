@@ -60,7 +60,7 @@ Members describe(const EmbeddingTable& settings, bool trains) {
   members("hbm_budget",
           options.hbm_budget == kUnlimited ? std::nullopt : std::optional(options.hbm_budget));
   members("track_changes", options.track_changes)("hash_seed", options.hash_seed);
-  members("lfu_half_life", options.lfu_half_life);
+  members("lfu_half_life", options.lfu_half_life)("track_age", options.track_age);
   if (trains) {
     members("optimizer", Members::of(settings.optimizer));
     members("initializer", Members::of(settings.initializer));
@@ -149,6 +149,7 @@ void bind_checkpoint_arguments(nb::module_& module) {
       .def_rw("max_capacity", &Overrides::max_capacity)
       .def_rw("hbm_budget", &Overrides::hbm_budget)
       .def_rw("track_changes", &Overrides::track_changes)
+      .def_rw("track_age", &Overrides::track_age)
       .def_rw("gpu", &Overrides::gpu)
       .def_rw("threads", &Overrides::threads)
       .def_rw("allocator", &Overrides::allocator);

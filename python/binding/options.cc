@@ -38,6 +38,7 @@ void bind_table_options(nb::module_& module) {
       .def_rw("gpu", &Options::gpu)
       .def_rw("threads", &Options::threads)
       .def_rw("track_changes", &Options::track_changes)
+      .def_rw("track_age", &Options::track_age)
       .def_rw("hbm_budget", &Options::hbm_budget)
       .def_rw("hash_seed", &Options::hash_seed)
       .def_rw("allocator", &Options::allocator);

@@ -1,4 +1,5 @@
 // The untyped table, so that one class serves every dtype.
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 
 #include <memory>
@@ -61,6 +62,7 @@ nb::tuple statistics(TableCore& table, StreamHandle stream) {
   fields["evictions"] = counts.evictions;
   fields["refusals"] = counts.refusals;
   fields["skipped_updates"] = counts.skipped_updates;
+  fields["victim_age"] = counts.victim_age;
   fields["device_bytes"] = counts.device_bytes;
   fields["pinned_bytes"] = counts.pinned_bytes;
   fields["host_bytes"] = counts.host_bytes;
@@ -117,8 +119,9 @@ void bind_table(nb::module_& module) {
           WithoutGil())
       .def(
           "expire",
-          [](TableCore& table, std::uint64_t age, StreamHandle stream) {
-            table.expire(age, nullptr, stream_of(stream));
+          [](TableCore& table, std::uint64_t age, const Dense<std::int64_t>& count,
+             StreamHandle stream) {
+            table.expire(age, reinterpret_cast<std::size_t*>(count.data()), stream_of(stream));
           },
           WithoutGil())
       .def(

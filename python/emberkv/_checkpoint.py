@@ -228,6 +228,7 @@ def overrides(
     max_capacity: int | None,
     hbm_budget: int | None,
     track_changes: bool | None,
+    track_age: bool | None,
 ) -> _core.Overrides:
     """None keeps what was saved."""
     native = _core.Overrides()
@@ -239,6 +240,8 @@ def overrides(
         native.hbm_budget = check_integer("hbm_budget", hbm_budget)
     if track_changes is not None:
         native.track_changes = bool(track_changes)
+    if track_age is not None:
+        native.track_age = bool(track_age)
     return native
 
 

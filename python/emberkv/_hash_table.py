@@ -23,7 +23,7 @@ from emberkv._checkpoint import (
 )
 from emberkv._checks import DTYPES, check_choice, check_integer, check_scores, name_of
 from emberkv._core import Call
-from emberkv._device import current_stream, resolve_device
+from emberkv._device import capturing, current_stream, resolve_device
 from emberkv._filter import native_filter
 from emberkv._options import AllocatorName, Policy, native_options, place, resolve_dtype
 from emberkv._prefetch import Prefetcher
@@ -76,6 +76,8 @@ class HashTable(Checkpointed):
         allocator: "torch" takes GPU memory from PyTorch's caching allocator, and "cuda" from
             cudaMallocAsync.
         track_changes: Lets save_delta() tell what has changed, for 32 bytes a key.
+        track_age: Records the epoch of each key's last use, for 4 bytes a key, so that set_epoch()
+            and expire() work under every policy.
         hbm_budget: The most bytes of padded rows to keep in GPU memory. The rest are in host
             memory.
         hash_seed: Keeps outsiders from choosing keys that collide; 0 draws one at random. It
@@ -96,6 +98,7 @@ class HashTable(Checkpointed):
         max_capacity: int | None = None,
         allocator: AllocatorName = "torch",
         track_changes: bool = False,
+        track_age: bool = False,
         hbm_budget: int | None = None,
         hash_seed: int = 0,
         lfu_half_life: int = _core.Options().lfu_half_life,
@@ -120,6 +123,7 @@ class HashTable(Checkpointed):
         max_capacity: int | None = None,
         hbm_budget: int | None = None,
         track_changes: bool | None = None,
+        track_age: bool | None = None,
         share: Share | None = None,
         keep_highest: bool = False,
         table: str | None = None,
@@ -134,7 +138,7 @@ class HashTable(Checkpointed):
         without `keep_highest`, and OSError if the system cannot read a file.
         """
         device = resolve_device(device)
-        changes = overrides(capacity, max_capacity, hbm_budget, track_changes)
+        changes = overrides(capacity, max_capacity, hbm_budget, track_changes, track_age)
         place(changes, device, allocator, threads)
         options = load_options(
             current_stream(device), False, share, keep_highest, False, table, progress
@@ -290,13 +294,17 @@ class HashTable(Checkpointed):
         self._core.evict(buffers.native, self._stream())
         return buffers.entries()
 
-    def expire(self, age: int) -> None:
-        """Erases the unpinned keys that were last used more than `age` ago.
+    def expire(self, age: int) -> Any:
+        """Erases the unpinned keys that were last used more than `age` ago, and returns how many.
 
-        Under an epoch policy, `age` counts epochs. Otherwise it counts the calls that inserted or
-        updated keys. Raises ValueError under "lfu" and "custom", whose scores hold no age.
+        With `track_age` or an epoch policy, `age` counts epochs. Otherwise it counts the calls that
+        inserted or updated keys, and under "lfu" and "custom" this raises ValueError.
+
+        Waits, except while a CUDA graph is being captured: the count is then a tensor.
         """
-        self._core.expire(check_integer("age", age), self._stream())
+        count = self._own_arrays().new((1,), "int64")
+        self._core.expire(check_integer("age", age), as_buffer(count), self._stream())
+        return count[0] if capturing(self.device) else int(count[0])
 
     def clear(self) -> None:
         """Removes every key, pinned or not. The capacity, epoch and statistics stay."""
@@ -345,9 +353,11 @@ class HashTable(Checkpointed):
         self._core.reserve(check_integer("capacity", capacity), self._stream())
 
     def set_epoch(self, epoch: int) -> None:
-        """Sets the epoch, from 0 to 2**32 - 1, that later inserts and updates record in scores.
+        """Sets the epoch that later inserts and updates record, such as int(time.time()).
 
-        Raises ValueError unless the policy is "epoch_lru" or "epoch_lfu".
+        It starts at 0, and goes up to 2**32 - 1. With `track_age`, the keys from before the first
+        Unix time (10**9 or more) count as used at that time. Raises ValueError unless the table has
+        `track_age` or an epoch policy.
         """
         self._core.set_epoch(check_integer("epoch", epoch, bits=32), self._stream())
 

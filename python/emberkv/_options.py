@@ -30,6 +30,7 @@ def native_options(given: Mapping[str, Any]) -> _core.Options:
             setattr(options, name, check_integer(name, given[name], least))
     options.policy = _core.Policy[given["policy"]]
     options.track_changes = bool(given["track_changes"])
+    options.track_age = bool(given["track_age"])
     place(options, given["device"], given["allocator"], given["threads"])
     return options
 

@@ -38,6 +38,9 @@ class Statistics:
         host_bytes: Ordinary host memory that it holds.
         hbm_tier: The rows within `hbm_budget`.
         host_tier: The rows beyond it, in host memory.
+        victim_age: How long the keys that inserts evicted lately had gone unused, on average, in
+            the units of expire(). If your keys come back after longer than this, the table is too
+            small. It is None until the first eviction, and if the table cannot expire keys.
     """
 
     size: int
@@ -53,3 +56,4 @@ class Statistics:
     host_bytes: int
     hbm_tier: TierStatistics
     host_tier: TierStatistics
+    victim_age: float | None = None

@@ -1,4 +1,4 @@
-"""The manual's snippets, and the example of prefetching."""
+"""The manual's snippets, and the small examples."""
 
 import re
 import runpy
@@ -49,3 +49,12 @@ def test_the_example_of_prefetching_finds_more_rows_in_hbm(device, monkeypatch, 
     runpy.run_path(str(ROOT / "examples/pytorch/prefetch.py"), run_name="__main__")
     without, ahead = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
     assert 0.1 < without < 0.9 < ahead
+
+
+def test_the_example_of_tensorboard_shows_which_table_is_too_small(tmp_path, monkeypatch):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    monkeypatch.setattr("sys.argv", ["", str(tmp_path)])
+    runpy.run_path(str(ROOT / "examples/pytorch/tensorboard_statistics.py"), run_name="__main__")
+    log = events.EventAccumulator(str(tmp_path)).Reload()
+    small, large = (log.Scalars(f"victim_age/{name}")[-1] for name in ("too_small", "large_enough"))
+    assert small.value < 40 < large.value

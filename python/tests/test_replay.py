@@ -19,13 +19,14 @@ __all__ = ["log", "replay"]  # Fixtures.
 
 def simulate(ids, capacity, policy, batch):
     """The contract's exact eviction. Of two equally cold keys, that in the lower row goes."""
-    rows, scores = [], {}
+    rows, scores, refused = [], {}, Counter()
     hits = evictions = refusals = uses = 0
     for clock, first in enumerate(range(0, len(ids), batch), 1):
         call = ids[first : first + batch]
         counts = Counter(call)
         new = [key for key in reversed(dict.fromkeys(reversed(call))) if key not in scores]
-        after = {k: scores.get(k, 0) + n if policy == "lfu" else clock for k, n in counts.items()}
+        before = {key: scores.get(key, refused.pop(key, 0)) for key in counts}
+        after = {key: before[key] + n if policy == "lfu" else clock for key, n in counts.items()}
         excess = max(len(rows) + len(new) - capacity, 0)
         if policy == "no_eviction":
             losers = new[len(new) - excess :]
@@ -33,8 +34,11 @@ def simulate(ids, capacity, policy, batch):
             rivals = [key for key in rows if key not in counts] + new
             losers = sorted(rivals, key={**scores, **after}.get)[:excess]
         admitted = [key for key in new if key not in losers]
-        vacant = [*range(len(rows), capacity), *(n for n, k in enumerate(rows) if k in losers)]
-        for key, row in zip(admitted, vacant, strict=False):
+        refused.update({key: after[key] for key in new if key in losers})
+        taken = [rows.index(key) for key in losers if key in rows]
+        if policy != "lru" or excess > len(rows) // 8:  # Only the shortlist goes by score.
+            taken.sort()
+        for key, row in zip(admitted, [*range(len(rows), capacity), *taken], strict=False):
             rows[row : row + 1] = [key]
         scores = {key: after[key] if key in after else scores[key] for key in rows}
 
@@ -44,6 +48,7 @@ def simulate(ids, capacity, policy, batch):
         uses += len(call)
         if policy == "lfu" and uses >= 16 * capacity:
             scores, uses = {key: score // 2 for key, score in scores.items()}, 0
+            refused = Counter({key: count // 2 for key, count in refused.items()})
     counts = {"lookups": len(ids), "size": len(rows), "evictions": evictions, "refusals": refusals}
     return {"hit_rate": pytest.approx(hits / len(ids), abs=1e-12), **counts}
 

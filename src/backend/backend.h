@@ -37,7 +37,8 @@
 //   for_each(n, body)
 //   sum(n, value)                      Calls value(i) once for every i, and returns the total.
 //   scan(n, value, visit)              visit(i, value(i), sum of the values before i) wherever
-//                                      value(i) is not 0; returns the total. Calls value twice.
+//                                      value(i) is not 0; returns the total. It may call value(i)
+//                                      several times.
 //   histogram(n, bin)                  Returns kBins counts; a bin of kNoBin counts nowhere.
 //   table(n, value)                    Returns value(0) to value(n - 1), for n up to kBins, so that
 //                                      not every thread computes them. It is no pass.
@@ -45,6 +46,8 @@
 //                                      A stable sort of 32-bit keys that have this many bits. It
 //                                      pairs them with positions that count up from `first`, and
 //                                      calls meet(key) at least once for each distinct key.
+//   sort_pairs(pairs, spare, n, bits)  The same for keys that have their positions already. It
+//                                      returns whichever of the two arrays has the result.
 //   finish(body)                       Runs body() once, as the program's last step. Unless a pass
 //                                      came first, others may not have begun the program by then.
 #pragma once
@@ -71,6 +74,11 @@ struct Pairs {
 
   K* keys;
   uint32_t* positions;
+};
+
+/// For a team's sort.
+struct MeetNothing {
+  EMBERKV_SHARED void operator()(uint32_t /*key*/) const {}
 };
 
 enum class Stability { kAnyOrder, kStable };

@@ -149,6 +149,7 @@ class EmbeddingsBase : public EmbeddingCore {
     set(made.root->pool.clock, progress.clock);
     set(made.root->pool.uses_since_decay, progress.uses_since_decay);
     set(made.root->pool.epoch, progress.epoch);
+    set(made.root->pool.shortlist, Shortlist{});
     copy_counts(guard, made.sketch.words, progress.admission_counts.data(), made.sketch);
   }
 

@@ -48,6 +48,7 @@ struct Unlock {
   EMBERKV_SHARED void operator()(size_t position) const {
     const RowNumber row = locks[position] != nullptr ? root->index.find(keys[position]) : kNoRow;
     const bool done = row != kNoRow && take_a_pin(&root->pool.holds[row]);
+    if (done) root->pool.shortlist.note_unpinned(root->pool.scores[row]);
     if (unlocked != nullptr) unlocked[position] = done;
   }
 
@@ -60,7 +61,7 @@ struct Unlock {
     return false;
   }
 
-  const Root* root;
+  Root* root;
   const Key* keys;
   Key* const* locks;
   bool* unlocked;

@@ -120,7 +120,10 @@ class BatchCall {
 
   void prepare_scores(const Queue& queue) const {
     if (sets_clock_) {
-      queue.for_each(1, SetClock{table_.root(), runs_as_lru() ? Policy::kLru : Policy::kCustom});
+      const bool may_lower_scores = scorer_.rule == ScoreRule::kGiven ||
+                                    (scorer_.rule == ScoreRule::kKeep && call_.inserts());
+      queue.for_each(1, SetClock{table_.root(), runs_as_lru() ? Policy::kLru : Policy::kCustom,
+                                 may_lower_scores});
     }
     if (scorer_.totals != nullptr) {
       find_leaders(queue, scorer_.keys, table_.internal().hash_seed(), request_.few_repeats,

@@ -98,6 +98,7 @@ class MerlinTable final : public MerlinCore {
     const Guard locked(lock_, Access::kWrite);
     const CallChecks checks(table_->internal(), "for_each");
     const auto guard = table_->guard(stream);
+    fill(guard.queue(), &table_->root()->pool.shortlist, 1, Shortlist{});  // It may write scores.
     hook(scan_of(page), stream);
   }
 

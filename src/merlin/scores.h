@@ -79,10 +79,12 @@ struct SetClock {
     const uint64_t now = timer_nanoseconds();
     if (now > pool.clock) pool.clock = now;
     pool.policy = policy;
+    if (may_lower_scores) pool.shortlist.forget();
   }
 
   Root* root;
   Policy policy;
+  bool may_lower_scores;
 };
 
 /// Under LFU a new key always gets in, or counts that never decay would shut the table for good.

@@ -1,17 +1,20 @@
 // Gives a batch's new keys their rows.
 //
 // If the new keys outnumber the free rows by some *excess*, that many keys must end up outside the
-// table. The pool names candidates for eviction: the coldest row of each of `excess` columns or,
-// if that cannot work, every row. Of the candidates and the new keys together, the `excess` lowest
-// scores lose. A candidate that loses is a victim, and a new key that loses is refused; in a tie
-// the candidate loses. The new keys that remain take the free rows and then the victims', in order.
+// table. The pool names candidates for eviction: the coldest rows by its shortlist, or else the
+// coldest of each of `excess` samples, or else every row. Of the candidates and the new keys
+// together, the `excess` lowest scores lose. A candidate that loses is a victim, and a new key that
+// loses is refused; in a tie the candidate loses. The new keys that remain take the free rows and
+// then the victims', in order.
 //
 // Every list comes from a scan, so the result does not depend on how threads are scheduled.
 #pragma once
 
 #include "emberkv/detail/table/pool.h"
 #include "src/backend/arena.h"
+#include "src/pool/refusals.h"
 #include "src/pool/selection.h"
+#include "src/pool/shortlist.h"
 #include "src/pool/victims.h"
 
 namespace emberkv::detail {
@@ -34,12 +37,14 @@ struct InsertionScratch {
     new_keys = arena.take<uint32_t>(n);
   }
 
-  /// Under Policy::kLru, sampled candidates are the victims whatever their scores.
+  /// Policy::kLru needs only the list of victims.
   static InsertionScratch without_new_keys(Arena& arena, size_t n, bool only_lru) {
     InsertionScratch scratch;
+    scratch.victims = arena.take<RowNumber>(n);
+    if (only_lru) return scratch;
     scratch.candidates = arena.take<RowNumber>(n);
-    scratch.candidate_scores = only_lru ? nullptr : arena.take<Score>(n);
-    scratch.victims = only_lru ? scratch.candidates : arena.take<RowNumber>(n);
+    scratch.candidate_scores = arena.take<Score>(n);
+    scratch.refused_uses = arena.take<uint32_t>(n);
     return scratch;
   }
 
@@ -47,16 +52,19 @@ struct InsertionScratch {
   EMBERKV_SHARED InsertionScratch from(size_t first, uint32_t* its_new_keys) const {
     InsertionScratch share = *this;
     share.new_keys = its_new_keys;
-    share.candidates += first;
-    if (candidate_scores != nullptr) share.candidate_scores += first;
     share.victims += first;
+    if (candidates == nullptr) return share;
+    share.candidates += first;
+    share.candidate_scores += first;
+    share.refused_uses += first;
     return share;
   }
 
   uint32_t* new_keys = nullptr;  // Positions.
+  RowNumber* victims = nullptr;
   RowNumber* candidates = nullptr;
   Score* candidate_scores = nullptr;
-  RowNumber* victims = nullptr;
+  uint32_t* refused_uses = nullptr;  // By position: how many earlier calls have turned away.
 };
 
 struct InsertCounts {
@@ -71,32 +79,32 @@ struct InsertCounts {
 template <class Team, class EvictionSink>
 class Insertion {
  public:
-  EMBERKV_SHARED Insertion(Team& team, const Pool& pool, const ProbedBatch& batch,
+  EMBERKV_SHARED Insertion(Team& team, Pool& pool, const ProbedBatch& batch,
                            const InsertionScratch& scratch, const EvictionSink& sink)
       : team_(team), pool_(pool), batch_(batch), scratch_(scratch), sink_(sink) {}
 
   /// Changes the batch's rows and outcomes and the pool's arrays. The counters are the caller's.
   EMBERKV_SHARED InsertCounts run() {
     list_new_keys();
-    const RowNumber* victims = nullptr;
     if (counted_.inserted > pool_.free_count()) {
       const uint32_t excess = counted_.inserted - pool_.free_count();
       if (pool_.policy == Policy::kNoEviction) {
         refuse_the_last(excess);
       } else {
-        victims = make_room(excess);
+        make_room(excess);
       }
     }
-    if (counted_.inserted > 0) give_rows(victims);
+    if (counted_.inserted > 0) give_rows();
     return counted_;
   }
 
  private:
-  /// Up to this capacity, looking at every row costs little, and eviction is exact.
-  static constexpr uint32_t kSmallTable = 4096;
+  EMBERKV_SHARED Score refused_uses(uint32_t position) const {
+    return recalled_ ? scratch_.refused_uses[position] : 0;
+  }
 
   EMBERKV_SHARED Score score_of(uint32_t position) const {
-    return pool_.score_after(0, batch_.uses, position);
+    return pool_.score_after(refused_uses(position), batch_.uses, position);
   }
 
   EMBERKV_SHARED void refuse(uint32_t j, uint32_t position) const {
@@ -130,19 +138,48 @@ class Insertion {
     });
   }
 
-  /// Returns the victims' rows.
-  EMBERKV_SHARED const RowNumber* make_room(uint32_t excess) {
-    const bool lru = pool_.policy == Policy::kLru;
-    if (!lru) mark_hits(true);
-    const bool sampled = sample_candidates(excess);
-    if (sampled && lru) {  // Every new key is hotter than every candidate.
-      counted_.evicted = excess;
-      return scratch_.candidates;
+  /// Lists the victims.
+  EMBERKV_SHARED void make_room(uint32_t excess) {
+    using FromShortlist = ShortlistEviction<Team>;
+    if (FromShortlist::suits(pool_, excess) &&
+        FromShortlist(team_, pool_).take(excess, scratch_.victims)) {
+      counted_.evicted = excess;  // Every new key is hotter than all of them.
+    } else {
+      hold_contest(excess);
     }
-    pick_losers(excess, sampled);
-    if (!lru) mark_hits(false);
+  }
+
+  EMBERKV_SHARED void hold_contest(uint32_t excess) {
+    const bool marks_hits = pool_.policy != Policy::kLru;  // See Evictable.
+    if (marks_hits) mark_hits(true);
+    if (pool_.remembers_refusals) recall_refusals();
+    pick_losers(excess, !goes_by_recency(pool_.policy) &&
+                            sample_candidates(team_, pool_, excess, scratch_.candidates,
+                                              scratch_.candidate_scores));
+    if (marks_hits) mark_hits(false);
+    if (counts_uses(pool_.policy) && (recalled_ || counted_.refused > 0)) remember_refusals();
     if (counted_.refused > 0) list_new_keys();
-    return scratch_.victims;
+  }
+
+  EMBERKV_SHARED void recall_refusals() {
+    const uint64_t uses = team_.sum(counted_.inserted, [&](size_t j) {
+      const uint32_t position = scratch_.new_keys[j];
+      return scratch_.refused_uses[position] = Refusal(pool_, batch_.key(position)).count();
+    });
+    recalled_ = uses > 0;
+  }
+
+  EMBERKV_SHARED void remember_refusals() {
+    team_.for_each(counted_.inserted,
+                   [&](size_t j) { Refusal(pool_, batch_.key(scratch_.new_keys[j])).clear(); });
+    team_.for_each(counted_.inserted, [&](size_t j) {
+      const uint32_t position = scratch_.new_keys[j];
+      if (j == 0) pool_.remembers_refusals = true;
+      if (batch_.outcomes[position] != Outcome::kRefused) return;
+      const Score uses = refused_uses(position) + batch_.uses.count(position);
+      Refusal(pool_, batch_.key(position))
+          .remember(static_cast<uint32_t>(lesser(uses, Score{Pool::kLowHalf})));
+    });
   }
 
   EMBERKV_SHARED void mark_hits(bool marked) {
@@ -151,19 +188,6 @@ class Insertion {
       uint32_t& holds = pool_.holds[batch_.rows[i]];
       holds = marked ? holds | Pool::kMarked : holds & ~Pool::kMarked;
     });
-  }
-
-  /// Fails if there are too few columns, or if one is wholly pinned or named by the batch.
-  EMBERKV_SHARED bool sample_candidates(uint32_t excess) {
-    if (pool_.capacity <= kSmallTable || excess > Strips::columns_of(pool_)) return false;
-    const Strips strips(team_, pool_);
-    const uint64_t empty_columns = team_.sum(excess, [&](size_t j) -> uint64_t {
-      const Candidate coldest = strips.coldest(static_cast<uint32_t>(j));
-      scratch_.candidates[j] = coldest.row;
-      if (pool_.policy != Policy::kLru) scratch_.candidate_scores[j] = coldest.score;
-      return coldest.row == kNoRow ? 1 : 0;
-    });
-    return empty_columns == 0;
   }
 
   EMBERKV_SHARED void pick_losers(uint32_t excess, bool sampled) {
@@ -187,11 +211,11 @@ class Insertion {
                         [&](size_t n, uint32_t j) { refuse(j, scratch_.new_keys[n]); });
   }
 
-  EMBERKV_SHARED void give_rows(const RowNumber* victims) {
+  EMBERKV_SHARED void give_rows() {
     const uint32_t free_count = pool_.free_count();
     team_.for_each(counted_.inserted, [&](size_t j) {
       const uint32_t position = scratch_.new_keys[j];
-      const RowNumber row = j < free_count ? pool_.next_free(j) : victims[j - free_count];
+      const RowNumber row = j < free_count ? pool_.next_free(j) : scratch_.victims[j - free_count];
       const Key key = batch_.key(position);
       if (j < free_count) {
         pool_.holds[row] = 0;
@@ -200,16 +224,18 @@ class Insertion {
         sink_.evict(static_cast<uint32_t>(j - free_count), row, exchange(&pool_.keys[row], key));
       }
       pool_.scores[row] = score_of(position);
+      pool_.record_epoch(row);
       batch_.rows[position] = row;
     });
   }
 
   Team& team_;
-  const Pool& pool_;
+  Pool& pool_;
   const ProbedBatch& batch_;
   const InsertionScratch& scratch_;
   const EvictionSink& sink_;
   InsertCounts counted_;
+  bool recalled_ = false;  // Whether `refused_uses` is filled in.
 };
 
 }  // namespace emberkv::detail

@@ -62,19 +62,20 @@ EMBERKV_SHARED uint32_t apply_threshold(Team& team, size_t n, Threshold& thresho
                                         const ContenderAt& contender, const Pick& pick) {
   // One scan counts both: those below the threshold in its high half, and the ties in its low half.
   constexpr uint64_t kBelow = uint64_t{1} << 32;
+  const Threshold given = threshold;  // A GPU keeps copies in registers.
   const auto ties_in = [](uint64_t sum) { return static_cast<uint32_t>(sum); };
-  const auto picked_in = [&](uint64_t sum) {
-    return static_cast<uint32_t>(sum >> 32) + lesser(ties_in(sum), threshold.ties);
+  const auto picked_in = [=](uint64_t sum) {
+    return static_cast<uint32_t>(sum >> 32) + lesser(ties_in(sum), given.ties);
   };
   const uint64_t total = team.scan(
       n,
-      [&](size_t i) -> uint64_t {
+      [=](size_t i) -> uint64_t {
         const Contender r = contender(i);
-        if (!r.eligible || r.score > threshold.high) return 0;
-        return r.score < threshold.low ? kBelow : 1;
+        const uint64_t own = r.score < given.low ? kBelow : 1;
+        return r.eligible && r.score <= given.high ? own : 0;
       },
-      [&](size_t i, uint64_t own, uint64_t before) {
-        if (own == kBelow || ties_in(before) < threshold.ties) pick(i, picked_in(before));
+      [=](size_t i, uint64_t own, uint64_t before) {
+        if (own == kBelow || ties_in(before) < given.ties) pick(i, picked_in(before));
       });
   const uint32_t picked = picked_in(total);
   threshold.ties -= lesser(ties_in(total), threshold.ties);

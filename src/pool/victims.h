@@ -1,4 +1,4 @@
-// Which rows may be evicted, and a cheap way to find cold ones.
+// Which rows may be evicted, and a cheap way to find cold ones under any policy.
 #pragma once
 
 #include "emberkv/detail/table/pool.h"
@@ -52,18 +52,31 @@ class Strips {
     return static_cast<uint32_t>(divide_up(pool.capacity, kCount));
   }
 
-  /// It lasts until the team's next histogram or table.
+  /// Each `draw` has other columns. It lasts until the team's next histogram or table.
   template <class Team>
-  EMBERKV_SHARED Strips(Team& team, const Pool& pool)
+  EMBERKV_SHARED Strips(Team& team, const Pool& pool, uint32_t draw)
       : evictable_(pool), capacity_(pool.capacity), columns_(columns_of(pool)) {
-    const uint64_t seed = mix_bits(pool.clock);
+    const uint64_t seed = mix_bits(pool.clock) + uint64_t{draw} * kCount;
     rotations_ = team.table(
         kCount, [&](uint32_t strip) { return scale_hash(mix_bits(seed + strip), columns_); });
   }
 
-  /// The candidate's row is kNoRow if the column has nothing to evict.
-  EMBERKV_SHARED Candidate coldest(uint32_t column) const {
+  /// The coldest of a sample that begins with this column. Where few rows are evictable, it goes on
+  /// with every `stride`-th column, up to `most` in all. The row is kNoRow if it meets none.
+  EMBERKV_SHARED Candidate coldest(uint32_t column, uint32_t stride, uint32_t most) const {
+    constexpr uint32_t kEnough = 8;
     Candidate best{kNoRow, ~Score{0}};
+    for (uint32_t met = 0; met < kEnough && column < columns_ && most > 0; --most) {
+      met += search(column, best);
+      column += stride;
+    }
+    return best;
+  }
+
+ private:
+  /// Returns how many of the column's rows are evictable.
+  EMBERKV_SHARED uint32_t search(uint32_t column, Candidate& best) const {
+    uint32_t met = 0;
     EMBERKV_UNROLL(8)
     for (uint32_t strip = 0; strip < kCount; ++strip) {
       uint32_t rotated = column + rotations_[strip];
@@ -71,17 +84,53 @@ class Strips {
       const RowNumber row = strip * columns_ + rotated;
       const Contender contender =
           evictable_(lesser(row, capacity_ - 1));  // The last strip may be short.
-      if (row < capacity_ && contender.eligible && contender.score <= best.score)
-        best = {row, contender.score};
+      const bool evictable = row < capacity_ && contender.eligible;
+      met += evictable ? 1 : 0;
+      if (evictable && contender.score <= best.score) best = {row, contender.score};
     }
-    return best;
+    return met;
   }
 
- private:
   Evictable evictable_;
   uint32_t capacity_;
   uint32_t columns_;
   const uint32_t* rotations_ = nullptr;
 };
+
+/// Picks n candidates, each the coldest of its own sample. Fails if the table is small, if it has
+/// too few columns, or if a sample stays without an evictable row.
+template <class Team>
+EMBERKV_SHARED bool sample_candidates(Team& team, const Pool& pool, uint32_t n, RowNumber* rows,
+                                      Score* scores) {
+  constexpr uint32_t kSmallTable = 4096;     // Looking at every row costs little.
+  constexpr uint32_t kLargeTable = 1 << 20;  // It costs far more than larger samples do.
+  if (pool.capacity <= kSmallTable || n > Strips::columns_of(pool)) return false;
+  const bool large = pool.capacity > kLargeTable;
+
+  const auto fill_gaps = [&](uint32_t draw) {
+    const Strips strips(team, pool, draw);
+    return team.sum(n, [&](size_t j) -> uint64_t {
+      if (draw > 0 && rows[j] != kNoRow) return 0;
+      const Candidate coldest = strips.coldest(static_cast<uint32_t>(j), n, large ? 16 : 1);
+      rows[j] = coldest.row;
+      scores[j] = coldest.score;
+      return coldest.row == kNoRow ? 1 : 0;
+    });
+  };
+  const auto hold = [&](uint32_t holds) {
+    team.for_each(n, [&](size_t j) {
+      if (rows[j] != kNoRow) pool.holds[rows[j]] = holds;
+    });
+  };
+
+  uint32_t draw = 0;
+  uint64_t gaps = 0;
+  do {
+    if (draw > 0) hold(Pool::kMarked);
+    gaps = fill_gaps(draw++);
+  } while (gaps > 0 && large && draw < 4);
+  if (draw > 1) hold(0);
+  return gaps == 0;
+}
 
 }  // namespace emberkv::detail

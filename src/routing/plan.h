@@ -62,10 +62,6 @@ struct Plan : Step {
 
 namespace routing {
 
-struct MeetNothing {
-  EMBERKV_SHARED void operator()(uint32_t /*key*/) const {}
-};
-
 /// A team's program for one slice. For gradients it also fills in the record's runs.
 struct NumberIds : Plan {
   template <class Team>

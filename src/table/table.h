@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "src/table/internal_table.h"
+#include "src/table/passes/epochs.h"
 #include "src/table/passes/export.h"
 #include "src/table/passes/filters.h"
 #include "src/table/passes/pins.h"
@@ -118,9 +119,8 @@ class Table final : public InternalTable<Backend> {
 
   void expire(uint64_t age, size_t* count, Stream stream) override {
     CallChecks checks(*this, "expire");
-    if (options_.policy == Policy::kLfu || options_.policy == Policy::kCustom) {
-      checks.fail(
-          "the scores of this table's policy hold no age; erase_if takes a range of scores");
+    if (!has_ages(options_)) {
+      checks.fail("the scores of this table's policy hold no age: make it with options.track_age");
     }
     remove_marked(checks, count, stream, [&](const TableGuard& guard, const Sweep& sweep) {
       run_sweep(guard.queue(), sweep, OlderThan{age});
@@ -184,10 +184,12 @@ class Table final : public InternalTable<Backend> {
 
   void set_epoch(uint32_t epoch, Stream stream) override {
     const CallChecks checks(*this, "set_epoch");
-    if (options_.policy != Policy::kEpochLru && options_.policy != Policy::kEpochLfu) {
-      checks.fail("only Policy::kEpochLru and Policy::kEpochLfu have epochs");
+    if (!has_epochs(options_)) {
+      checks.fail("only tables with options.track_age or an epoch policy have epochs");
     }
-    fill(TableGuard(*this, stream, Access::kWrite).queue(), &root()->pool.epoch, 1, epoch);
+    const TableGuard guard(*this, stream, Access::kWrite);
+    run_team(guard.queue(), options_.track_age ? team_work(1, storage_.capacity()) : 1,
+             SetEpoch{root(), epoch});
   }
 
   Statistics statistics(Stream stream) override {
@@ -223,6 +225,11 @@ class Table final : public InternalTable<Backend> {
     statistics.host_tier.hits = statistics_copy.counters.host_hits;
     statistics.hbm_tier.bytes_moved_in = statistics.host_tier.bytes_moved_in =
         statistics_copy.counters.swaps * stride;
+    const VictimAges& ages = statistics_copy.counters.victim_ages;
+    if (has_ages(options_) && ages.count + ages.earlier_count > 0) {
+      statistics.victim_age = static_cast<double>(ages.sum + ages.earlier_sum) /
+                              static_cast<double>(ages.count + ages.earlier_count);
+    }
     return statistics;
   }
 

@@ -38,7 +38,7 @@ TEST_P(RoundTrip, GoesOnAsIfItHadNeverStopped) {
   }
 }
 
-TEST_P(RoundTrip, PicksTheSameSampledVictimsAfterASlicedSave) {
+TEST_P(RoundTrip, PicksTheSameVictimsAfterASlicedSave) {
   Table original(options(6000, 1));
   put(original, sequence(0, 6000));
   churn(original, 1, 20, 20'000);
@@ -48,6 +48,57 @@ TEST_P(RoundTrip, PicksTheSameSampledVictimsAfterASlicedSave) {
   disk.save(original.table, "/c", sliced);
   Table copy(disk.load("/c"));
   EXPECT_EQ(churn(copy, 2, 40, 20'000), churn(original, 2, 40, 20'000));
+}
+
+TEST_P(RoundTrip, KeepsAgesThroughDeltasAndCompaction) {
+  Options aging = tracking(options(100, 1, Policy::kCustom));
+  aging.track_age = true;
+  Table original(aging);
+  const ScratchFolder folder;
+  original.table.set_epoch(10);
+  put(original, {1, 2, 3}, 0, {7, 7, 7});
+  save(original.table, folder / "full");
+  original.table.set_epoch(20);
+  put(original, {2}, 0, {7});  // Only its age changes.
+  save_delta(original.table, folder / "delta");
+  compact({folder / "full", folder / "delta"}, folder / "compact");
+
+  Table followed(load_table<std::int32_t>(folder / "full"));
+  load_into(followed.table, folder / "delta");
+  Table compacted(load_table<std::int32_t>(folder / "compact"));
+  for (Table* copy : {&followed, &compacted}) {
+    copy->table.expire(10);
+    EXPECT_EQ(copy->table.size(), 3U);
+    copy->table.expire(9);
+    EXPECT_EQ(copy->sorted_keys(), Keys{2});
+  }
+}
+
+TEST_P(RoundTrip, KeysThatWereSavedWithoutAgesCountAsJustUsed) {
+  Table original(options(10, 1, Policy::kLfu));
+  put(original, {1});
+  Disk disk;
+  disk.save(original.table, "/c");
+  Overrides aging;
+  aging.track_age = true;
+  Table copy(disk.load("/c", {}, aging));
+  copy.table.set_epoch(1'800'000'000);
+  copy.table.expire(0);
+  EXPECT_EQ(copy.sorted_keys(), Keys{1});
+}
+
+TEST_P(RoundTrip, KeepsTheUsesForWhichAnLfuTableRefusedAKey) {
+  Table original(tracking(options(1, 1, Policy::kLfu)));
+  put(original, Keys(4, 1));
+  put(original, {2});
+  Disk disk;
+  disk.save(original.table, "/c");
+  put(original, {2});
+  disk.save_delta(original.table, "/d");
+  Table copy(disk.load("/c"));
+  disk.load_into(copy.table, "/d");
+  EXPECT_EQ(copy.insert({2}).outcomes, Outcomes{kRefused});
+  EXPECT_EQ(copy.insert({2}).outcomes, Outcomes{kInserted});
 }
 
 TEST_P(RoundTrip, KeepsRowsThatLiveBeyondTheBudget) {

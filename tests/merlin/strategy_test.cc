@@ -43,6 +43,14 @@ TEST_P(MerlinStrategy, LruTakesScoresAsGivenAndThenGoesOn) {
   EXPECT_THAT(client.insert_and_evict({7, 8, 9}), ElementsAre(Pair(5, 3), Pair(6, 2)));
 }
 
+TEST_P(MerlinStrategy, LruEvictsAKeyThatWasGivenALowScoreSinceTheLastEviction) {
+  LruClient client(device(), sized(128));
+  for (Key first = 0; first < 128; first += 16) client.insert(sequence(first, 16));
+  EXPECT_THAT(keys_in(client.insert_and_evict({200})), ElementsAre(0));
+  client.insert({100}, {1}, true, true);
+  EXPECT_THAT(keys_in(client.insert_and_evict({201, 202})), ElementsAre(1, 100));
+}
+
 TEST_P(MerlinStrategy, LfuAddsUpWhatCallsGiveAndAlwaysAdmits) {
   Client<EvictStrategy::kLfu> client(device(), sized(8));
   client.insert(sequence(0, 8), sequence<Score>(10, 8));

@@ -42,7 +42,9 @@ void Model::follow(Call call, const Input<Value>& input, const Reply<Value>& rep
   Occurrences batch;
   for (std::size_t i = 0; i < input.keys.size(); ++i) batch[input.keys[i]].push_back(i);
 
-  const std::map<Key, Entry> arriving = newcomers(call, input, batch);
+  std::map<Key, Entry> arriving = newcomers(call, input, batch);
+  learn_refused_uses(arriving, after, halves_after(input.keys.size()));
+  learn_refused_uses(arriving, reply.evicted, false);
   std::map<Key, Outcome> outcomes;
   for (const auto& [key, positions] : batch) {
     const bool resident = entries_.count(key) != 0;
@@ -53,6 +55,8 @@ void Model::follow(Call call, const Input<Value>& input, const Reply<Value>& rep
   const std::map<Key, Entry> outside = admit(arriving, batch, after);
   for (const auto& [key, entry] : arriving) {
     outcomes[key] = outside.count(key) != 0 ? kRefused : kInserted;
+    if (outcomes[key] == kRefused) refused_uses_[key] += batch[key].size();
+    if (outcomes[key] == kInserted && !outside.empty()) refused_uses_.erase(key);
   }
   if (call == Call::kInsertAndEvict) {
     expect_same(reply.evicted, outside);
@@ -92,6 +96,7 @@ Outcome Model::follow_resident(Call call, const Input<Value>& input, Key key,
   if (only_reads(call) || manages(call)) return kFound;
 
   entry.score = score_after(entry.score, input, deciding(call, input, positions), positions.size());
+  entry.epoch = epoch_;
   if (one_of(call, {Call::kInsertOrAssign, Call::kInsertAndEvict, Call::kAssign})) {
     entry.row = row_at(input.rows, positions.back());
   }
@@ -116,9 +121,22 @@ std::map<Key, Model::Entry> Model::newcomers(Call call, const Input<Value>& inpu
     if (entries_.count(key) != 0) continue;
     if (call == Call::kAccumOrAssign && input.accumulate[i] != 0) continue;
     arriving[key] = {call == Call::kLocateOrInsert ? Row(options_.dim) : row_at(input.rows, i),
-                     score_after(0, input, i, positions.size())};
+                     score_after(0, input, i, positions.size()), 0, epoch_};
   }
   return arriving;
+}
+
+void Model::learn_refused_uses(std::map<Key, Entry>& newcomers, const Listing<Value>& listing,
+                               bool halved) const {
+  if (options_.policy != Policy::kLfu && options_.policy != Policy::kEpochLfu) return;
+  for (std::size_t i = 0; i < listing.keys.size(); ++i) {
+    const auto newcomer = newcomers.find(listing.keys[i]);
+    const auto refused = refused_uses_.find(listing.keys[i]);
+    if (newcomer == newcomers.end() || refused == refused_uses_.end()) continue;
+    Score& score = newcomer->second.score;
+    score = std::clamp(halved ? 2 * listing.scores[i] + 1 : listing.scores[i], score,
+                       score + refused->second);
+  }
 }
 
 /// Returns the keys that ended up outside: the evicted and the refused.
@@ -168,9 +186,11 @@ void Model::expect_fair(const std::vector<Score>& spared, const std::vector<Scor
   if (!refused.empty() && !spared.empty()) {
     EXPECT_LT(highest(refused), highest(spared)) << "a key hotter than all others was refused";
   }
-  if (options_.capacity <= 4096) {
+  const bool lru = options_.policy == Policy::kLru || options_.policy == Policy::kEpochLru;
+  if (lru || options_.capacity <= 4096 ||
+      victims.size() + refused.size() > (options_.capacity + 31) / 32) {
     EXPECT_LE(std::max(highest(victims), highest(refused)), lowest(spared))
-        << "small tables evict exactly";
+        << "this eviction must be exact";
   }
 
   std::vector<Score> sorted = spared;
@@ -187,13 +207,19 @@ double Model::victim_warmth() const {
   return victims_seen_ == 0 ? 0 : warmth_sum_ / static_cast<double>(victims_seen_);
 }
 
+bool Model::halves_after(std::size_t uses) const {
+  return options_.policy == Policy::kLfu && options_.lfu_half_life > 0 &&
+         uses_since_decay_ + uses >= options_.lfu_half_life * options_.capacity;
+}
+
 void Model::tick(std::size_t uses) {
   ++clock_;
+  const bool halves = halves_after(uses);
   uses_since_decay_ += uses;
-  if (options_.policy != Policy::kLfu || options_.lfu_half_life == 0) return;
-  if (uses_since_decay_ < options_.lfu_half_life * options_.capacity) return;
+  if (!halves) return;
   uses_since_decay_ = 0;
   for (auto& [key, entry] : entries_) entry.score /= 2;
+  for (auto& [key, uses] : refused_uses_) uses /= 2;
 }
 
 void Model::expect_reply(Call call, const Input<Value>& input, const Reply<Value>& reply,
@@ -242,6 +268,7 @@ std::size_t Model::erase_where(const std::function<bool(Key, const Entry&)>& tes
 std::size_t Model::expire(std::uint64_t age) {
   const bool epochs = options_.policy == Policy::kEpochLru || options_.policy == Policy::kEpochLfu;
   return erase_where([&](Key, const Entry& entry) {
+    if (options_.track_age) return entry.epoch + age < epoch_;
     return epochs ? (entry.score >> 32) + age < epoch_ : entry.score + age < clock_ - 1;
   });
 }
@@ -253,6 +280,11 @@ std::vector<std::uint8_t> Model::contains(const Keys& keys) {
     ++(found.back() != 0 ? statistics_.hits : statistics_.misses);
   }
   return found;
+}
+
+void Model::clear() {
+  entries_.clear();
+  refused_uses_.clear();
 }
 
 void Model::reserve(std::size_t capacity) {

@@ -1,7 +1,8 @@
 // The contract, written again on std::map. It shares no code with the table.
 //
 // The model is told which keys the table evicted, since the contract leaves that open. It checks
-// that they were allowed and how cold they were, and predicts everything else.
+// that they were allowed and how cold they were. It is also told how many of a key's refused uses
+// the table has remembered. It predicts everything else.
 #pragma once
 
 #include <cstdint>
@@ -22,6 +23,7 @@ class Model {
     Row row;
     Score score = 0;
     std::size_t pins = 0;
+    std::uint64_t epoch = 0;
     RowNumber row_number = kNoRow;  // Learnt from the table, and then held to.
   };
 
@@ -35,7 +37,7 @@ class Model {
   std::size_t erase_where(const std::function<bool(Key, const Entry&)>& test);
   std::size_t expire(std::uint64_t age);
   std::vector<std::uint8_t> contains(const Keys& keys);
-  void clear() { entries_.clear(); }
+  void clear();
   void reserve(std::size_t capacity);
   void set_epoch(std::uint32_t epoch) { epoch_ = epoch; }
 
@@ -59,6 +61,8 @@ class Model {
                           const std::vector<std::size_t>& positions);
   std::map<Key, Entry> newcomers(Call call, const Input<Value>& input,
                                  const Occurrences& batch) const;
+  void learn_refused_uses(std::map<Key, Entry>& newcomers, const Listing<Value>& listing,
+                          bool halved) const;
   std::map<Key, Entry> admit(const std::map<Key, Entry>& newcomers, const Occurrences& batch,
                              const Listing<Value>& after);
   void expect_fair(const std::vector<Score>& spared, const std::vector<Score>& victims,
@@ -66,10 +70,12 @@ class Model {
   void expect_same(const Listing<Value>& listing, const std::map<Key, Entry>& expected) const;
   void expect_reply(Call call, const Input<Value>& input, const Reply<Value>& reply,
                     const std::map<Key, Outcome>& outcomes);
+  bool halves_after(std::size_t uses) const;
   void tick(std::size_t uses);
 
   Options options_;
   std::map<Key, Entry> entries_;
+  std::map<Key, Score> refused_uses_;  // The most that the table may remember.
   Statistics statistics_;
   std::uint64_t clock_ = 1;
   std::uint64_t epoch_ = 0;

@@ -120,7 +120,8 @@ class RandomCaller {
   void other_call() {
     auto& table = driver_.table;
     const Filter filter = random_filter();
-    const bool epochs = policy() == Policy::kEpochLru || policy() == Policy::kEpochLfu;
+    const bool epochs =
+        script_.options.track_age || policy() == Policy::kEpochLru || policy() == Policy::kEpochLfu;
     const std::size_t choice = below(20);
     SCOPED_TRACE("other call " + std::to_string(choice));
     if (choice < 3) {
@@ -138,7 +139,8 @@ class RandomCaller {
     } else if (choice < 11) {
       const std::size_t n = below(below(8) == 0 ? 2 * capacity() : capacity() / 16 + 2);
       model_.follow_evict(n, noted(driver_.evict(n)));
-    } else if (choice < 13 && policy() != Policy::kLfu && policy() != Policy::kCustom) {
+    } else if (choice < 13 &&
+               (epochs || policy() == Policy::kLru || policy() == Policy::kNoEviction)) {
       const std::uint64_t age = below(epochs ? 4 : 60);
       EXPECT_EQ(driver_.count([&](auto* n, Stream on) { table.expire(age, n, on); }),
                 model_.expire(age));

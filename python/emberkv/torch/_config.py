@@ -34,6 +34,8 @@ class TableConfig:
         admit_after: An id gets a row once training has seen it this often.
         admission_counters: How many 2-byte counters keep those counts; 0 leaves it to the table.
         track_changes: Lets save_delta() tell what has changed, for 32 bytes an id.
+        track_age: Records the epoch of each id's last use, for 4 bytes an id, so that the table's
+            set_epoch() and expire() work under every policy.
         hbm_budget: The most bytes of rows, padding and optimizer state to keep in GPU memory. The
             rest are in pinned host memory. A state of one float a row stays outside the budget.
         hash_seed: Keeps outsiders from choosing ids that collide; 0 draws one at random. It changes
@@ -53,6 +55,7 @@ class TableConfig:
     admit_after: int = 1
     admission_counters: int = 0
     track_changes: bool = False
+    track_age: bool = False
     hbm_budget: int | None = None
     hash_seed: int = field(default=0, repr=False)
     lfu_half_life: int = LFU_HALF_LIFE

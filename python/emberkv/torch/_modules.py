@@ -155,8 +155,8 @@ class Embedding(_OneTable):
         optimizer: The table's own optimizer, such as emberkv.RowwiseAdagrad(lr=0.1). By
             default it follows the optimizer that holds the module's parameter.
         initializer: Such as emberkv.Normal(std=0.01).
-        policy, max_capacity, dtype, admit_after, admission_counters, track_changes, hbm_budget,
-            hash_seed, lfu_half_life: See TableConfig.
+        policy, max_capacity, dtype, admit_after, admission_counters, track_changes, track_age,
+            hbm_budget, hash_seed, lfu_half_life: See TableConfig.
         device: "cpu", "cuda" or "cuda:N"; by default PyTorch's default device.
         seed: For initializers and stochastic rounding; by default drawn from PyTorch's generator.
         accumulate: False makes forward insert and backward update at once, as in TorchRec. Nothing
@@ -187,6 +187,7 @@ class Embedding(_OneTable):
         admit_after: int = 1,
         admission_counters: int = 0,
         track_changes: bool = False,
+        track_age: bool = False,
         hbm_budget: int | None = None,
         hash_seed: int = 0,
         lfu_half_life: int = LFU_HALF_LIFE,
@@ -240,6 +241,7 @@ class EmbeddingBag(_OneTable):
         admit_after: int = 1,
         admission_counters: int = 0,
         track_changes: bool = False,
+        track_age: bool = False,
         hbm_budget: int | None = None,
         hash_seed: int = 0,
         lfu_half_life: int = LFU_HALF_LIFE,

@@ -74,11 +74,10 @@ void CpuQueue::sort(K* keys, uint32_t* positions, size_t n, Stability /*stabilit
 template void CpuQueue::sort(uint32_t*, uint32_t*, size_t, Stability, Temporary) const;
 template void CpuQueue::sort(uint64_t*, uint32_t*, size_t, Stability, Temporary) const;
 
-void CpuTeam::sort_pairs(const uint32_t* keys, uint32_t first_position, uint32_t n, int bits,
-                         Pairs<uint32_t> to, Pairs<uint32_t> spare) {
-  std::copy_n(keys, n, to.keys);
-  std::iota(to.positions, to.positions + n, first_position);
-  radix_sort(*threads_, to, n, bits, spare);
+Pairs<uint32_t> CpuTeam::sort_pairs(Pairs<uint32_t> pairs, Pairs<uint32_t> spare, uint32_t n,
+                                    int bits) {
+  radix_sort(*threads_, pairs, n, bits, spare);
+  return pairs;
 }
 
 void CpuQueue::scan(const uint8_t* flags, uint32_t* sums, size_t n, Temporary /*temporary*/) const {

@@ -1,6 +1,7 @@
 // The CPU's team: the caller runs the program, and shares each pass with the pool. See backend.h.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <numeric>
 
@@ -64,11 +65,16 @@ class CpuTeam : private CpuPasses {
   template <class Meet>
   void sort(const uint32_t* keys, uint32_t first_position, uint32_t n, int bits, Pairs<uint32_t> to,
             Pairs<uint32_t> spare, const Meet& meet) {
-    sort_pairs(keys, first_position, n, bits, to, spare);
+    std::copy_n(keys, n, to.keys);
+    std::iota(to.positions, to.positions + n, first_position);
+    sort_pairs(to, spare, n, bits);
     for_each(n, [&](size_t i) {
       if (i == 0 || to.keys[i] != to.keys[i - 1]) meet(to.keys[i]);
     });
   }
+
+  /// The result is always in `pairs`.
+  Pairs<uint32_t> sort_pairs(Pairs<uint32_t> pairs, Pairs<uint32_t> spare, uint32_t n, int bits);
 
   template <class Body>
   void finish(const Body& body) {
@@ -76,9 +82,6 @@ class CpuTeam : private CpuPasses {
   }
 
  private:
-  void sort_pairs(const uint32_t* keys, uint32_t first_position, uint32_t n, int bits,
-                  Pairs<uint32_t> to, Pairs<uint32_t> spare);
-
   uint64_t total_before(size_t part) const {
     return std::accumulate(totals_.begin(), totals_.begin() + part, uint64_t{0});
   }

@@ -76,6 +76,7 @@ cuda_library(
         "team_sort.cuh",
         "thrust_allocator.h",
         "walk_runs.cuh",
+        "warp_stretch.cuh",
     ],
     deps = [
         ":stream_order",

@@ -3,6 +3,7 @@
 
 #include "src/backend/cuda/block_sums.cuh"
 #include "src/backend/cuda/team_sort.cuh"
+#include "src/backend/cuda/warp_stretch.cuh"
 
 namespace emberkv::detail {
 
@@ -28,44 +29,21 @@ class CudaTeam {
   __device__ uint64_t sum(size_t n, const Value& value) {
     uint64_t own = 0;
     for_each(n, [&](size_t i) { own += value(i); });
-    return sum_over_team(own);
+    return sum_over_team(own).total;
   }
 
-  /// Each block takes one stretch of the items: first to total it, then to visit it.
+  /// Each warp takes one stretch of the items: first to total it, then to visit it.
   template <class Value, class Visit>
   __device__ uint64_t scan(size_t n, const Value& value, const Visit& visit) {
-    constexpr size_t kThreadItems = 4;
-    const size_t dim_group = divide_up(n, blocks_.count);
-    const size_t begin = size_t{blocks_.own} * dim_group;
-    const size_t end = lesser(n, begin + dim_group);
-
+    const uint32_t block_warps = blockDim.x / kWarpSize;
+    const WarpStretch stretch(static_cast<uint32_t>(n),
+                              blocks_.own * block_warps + threadIdx.x / kWarpSize,
+                              blocks_.count * block_warps);
     begin_pass();
-    uint64_t own = 0;
-#pragma unroll 4
-    for (size_t i = begin + threadIdx.x; i < end; i += blockDim.x) own += value(i);
-    const uint64_t total = sum_over_team(own);
-    if (blocks_.reports[blocks_.own].total == 0) return total;
-
-    uint64_t before_tile = shared_->before_block;
-    for (size_t tile = begin; tile < end; tile += blockDim.x * kThreadItems) {
-      const size_t first = tile + threadIdx.x * kThreadItems;
-      uint64_t values[kThreadItems];
-      uint64_t thread_total = 0;
-#pragma unroll
-      for (size_t k = 0; k < kThreadItems; ++k) {
-        values[k] = first + k < end ? value(first + k) : 0;
-        thread_total += values[k];
-      }
-      const auto sums = sum_over_block(thread_total);
-      uint64_t before = before_tile + sums.before;
-#pragma unroll
-      for (size_t k = 0; k < kThreadItems; ++k) {
-        if (values[k] != 0) visit(first + k, values[k], before);
-        before += values[k];
-      }
-      before_tile += sums.total;
-    }
-    return total;
+    const WarpStretch::Survey survey = stretch.survey(value);
+    const BlockSums<uint64_t> sums = sum_over_team(survey.sum);
+    stretch.visit(survey, sums.before, value, visit);
+    return sums.total;
   }
 
   template <class Bin>
@@ -103,12 +81,42 @@ class CudaTeam {
   template <class Meet>
   __device__ void sort(const uint32_t* keys, uint32_t first_position, uint32_t n, int bits,
                        Pairs<uint32_t> to, Pairs<uint32_t> spare, const Meet& meet) {
-    const uint32_t rounds = bits > 0 ? (bits + kDigitBits - 1) / kDigitBits : 1;
+    const bool odd = sort_rounds(bits) % 2 == 1;
+    sort_through(keys, nullptr, first_position, n, bits, odd ? to : spare, odd ? spare : to, meet);
+  }
+
+  __device__ Pairs<uint32_t> sort_pairs(Pairs<uint32_t> pairs, Pairs<uint32_t> spare, uint32_t n,
+                                        int bits) {
+    sort_through(pairs.keys, pairs.positions, 0, n, bits, spare, pairs, MeetNothing{});
+    return sort_rounds(bits) % 2 == 1 ? spare : pairs;
+  }
+
+  template <class Body>
+  __device__ void finish(const Body& body) {
+    begin_pass();
+    if (blocks_.own == 0 && threadIdx.x == 0) body();
+  }
+
+ private:
+  __device__ void begin_pass() {
+    if (begun_) blocks_.barrier();
+    begun_ = true;
+  }
+
+  __device__ static uint32_t sort_rounds(int bits) {
+    return bits > 0 ? (bits + kDigitBits - 1) / kDigitBits : 1;
+  }
+
+  /// The rounds write to `first` and `second` in turn.
+  template <class Meet>
+  __device__ void sort_through(const uint32_t* keys, const uint32_t* positions,
+                               uint32_t first_position, uint32_t n, int bits, Pairs<uint32_t> first,
+                               Pairs<uint32_t> second, const Meet& meet) {
+    const uint32_t rounds = sort_rounds(bits);
     const uint32_t round_bits = (bits + rounds - 1) / rounds;
-    const uint32_t* positions = nullptr;
 #pragma unroll 1
     for (uint32_t round = 0; round < rounds; ++round) {
-      const Pairs<uint32_t> target = (rounds - round) % 2 == 1 ? to : spare;
+      const Pairs<uint32_t> target = round % 2 == 0 ? first : second;
       const SortTask task{blocks_,
                           keys,
                           positions,
@@ -124,28 +132,15 @@ class CudaTeam {
     }
   }
 
-  template <class Body>
-  __device__ void finish(const Body& body) {
-    begin_pass();
-    if (blocks_.own == 0 && threadIdx.x == 0) body();
-  }
-
- private:
-  __device__ void begin_pass() {
-    if (begun_) blocks_.barrier();
-    begun_ = true;
-  }
-
-  /// Also leaves the total of the earlier blocks in `before_block`.
-  __device__ uint64_t sum_over_team(uint64_t own) {
-    const uint64_t block_total = sum_over_block(own).total;
-    if (threadIdx.x == 0) blocks_.reports[blocks_.own].total = block_total;
+  __device__ BlockSums<uint64_t> sum_over_team(uint64_t own) {
+    const auto in_block = sum_over_block(own);
+    if (threadIdx.x == 0) blocks_.reports[blocks_.own].total = in_block.total;
     blocks_.barrier();
-    const auto sums = sum_over_block<uint64_t>(
+    const auto of_blocks = sum_over_block<uint64_t>(
         threadIdx.x < blocks_.count ? blocks_.reports[threadIdx.x].total : 0);
-    if (threadIdx.x == blocks_.own) shared_->before_block = sums.before;
+    if (threadIdx.x == blocks_.own) shared_->before_block = of_blocks.before;
     __syncthreads();
-    return sums.total;
+    return {shared_->before_block + in_block.before, of_blocks.total};
   }
 
   TeamBlocks blocks_;

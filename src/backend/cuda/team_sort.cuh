@@ -24,17 +24,38 @@ struct SortTask {
   bool is_last;
 };
 
-template <class Meet>
-class SortRound {
+/// All sorts of a kernel take turns with one of these, as there is no room for two.
+struct SortMemory {
   static constexpr uint32_t kMostWarps = kTeamThreads / kWarpSize;
   static constexpr uint32_t kEach = 8;  // Pairs of a tile for each thread.
+
+  __device__ static SortMemory& of_block() {
+    __shared__ SortMemory memory;
+    return memory;
+  }
+
+  union {
+    std::uint16_t of_warp[kMostWarps][kDigits];  // How many of each digit; then, in earlier warps.
+    uint4 zeros[kMostWarps][kDigits / 8];
+    uint32_t tile[kEach * kTeamThreads];
+  };
+  uint32_t next[kDigits];    // Where the block's next pair with each digit goes.
+  uint32_t starts[kDigits];  // Of each digit in the sorted tile.
+  uint32_t shifts[kDigits];  // From a place in the sorted tile to its place among all.
+  SortTask task;
+};
+
+template <class Meet>
+class SortRound {
+  static constexpr uint32_t kMostWarps = SortMemory::kMostWarps;
+  static constexpr uint32_t kEach = SortMemory::kEach;
   static_assert(kDigits <= kTeamThreads / 2);
 
  public:
   __device__ static void run(const SortTask& task, uint32_t n, const Meet& meet) {
     if (threadIdx.x == 0) {
       shared().task = task;
-      shared().meet = meet;
+      shared_meet() = meet;
     }
     const uint32_t dim_group = (n + task.team.count - 1) / task.team.count;
     const uint32_t begin = lesser(n, task.team.own * dim_group);
@@ -52,23 +73,11 @@ class SortRound {
   }
 
  private:
-  struct Shared {
-    union {
-      std::uint16_t of_warp[kMostWarps]
-                           [kDigits];  // How many of each digit; then, in earlier warps.
-      uint4 zeros[kMostWarps][kDigits / 8];
-      uint32_t tile[kEach * kTeamThreads];
-    };
-    uint32_t next[kDigits];    // Where the block's next pair with each digit goes.
-    uint32_t starts[kDigits];  // Of each digit in the sorted tile.
-    uint32_t shifts[kDigits];  // From a place in the sorted tile to its place among all.
-    SortTask task;
-    Meet meet;
-  };
+  __device__ static SortMemory& shared() { return SortMemory::of_block(); }
 
-  __device__ static Shared& shared() {
-    __shared__ Shared memory;
-    return memory;
+  __device__ static Meet& shared_meet() {
+    __shared__ Meet meet;
+    return meet;
   }
 
   /// Each warp has a stretch of it, which its lanes take in rounds.
@@ -132,7 +141,7 @@ class SortRound {
     for_each_sorted(tile, [&](uint32_t r, uint32_t sorted, uint32_t key) {
       targets[r] = shared().shifts[digit_of(key)] + sorted;
       to.keys[targets[r]] = key;
-      if (task.is_last && (sorted == 0 || shared().tile[sorted - 1] != key)) shared().meet(key);
+      if (task.is_last && (sorted == 0 || shared().tile[sorted - 1] != key)) shared_meet()(key);
     });
     exchange(tile, positions, places);
     for_each_sorted(tile, [&](uint32_t r, uint32_t /*sorted*/, uint32_t position) {

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <string>
 
+#include "emberkv/detail/table/pool.h"
 #include "emberkv/errors.h"
 #include "src/checkpoint/snapshot/snapshot.h"
 
@@ -34,14 +35,14 @@ class Scores {
   /// With these, a key that is used next is hotter than all that were converted.
   TableCounters counters() const {
     TableCounters counters;
-    if (policy_ == Policy::kLru || policy_ == Policy::kNoEviction) {
+    if (scores_are_clocks(policy_)) {
       if (highest_ > 2 * Score{kNow}) {
         throw InvalidArgument("import: the score " + std::to_string(highest_) +
                               " is too high to be a time; the dump's policy may be custom");
       }
       counters.clock = highest_ + 1;
     }
-    if (policy_ == Policy::kEpochLru || policy_ == Policy::kEpochLfu) {
+    if (scores_have_epochs(policy_)) {
       counters.epoch = static_cast<std::uint32_t>(highest_ >> 32);
     }
     if (policy_ == Policy::kEpochLru)

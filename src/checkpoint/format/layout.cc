@@ -22,14 +22,15 @@ Columns columns_at(const EachColumn<std::byte*>& data, std::size_t count) {
           reinterpret_cast<std::uint32_t*>(data[Column::kPins]),
           reinterpret_cast<std::uint32_t*>(data[Column::kNumbers]),
           data[Column::kRows],
-          data[Column::kState]};
+          data[Column::kState],
+          reinterpret_cast<std::uint32_t*>(data[Column::kEpochs])};
 }
 
 }  // namespace
 
 std::byte* data_of(const Columns& columns, Column column) {
-  const EachColumn<void*> data = {
-      {columns.keys, columns.scores, columns.pins, columns.numbers, columns.rows, columns.state}};
+  const EachColumn<void*> data = {{columns.keys, columns.scores, columns.pins, columns.numbers,
+                                   columns.rows, columns.state, columns.epochs}};
   return static_cast<std::byte*>(data[column]);
 }
 
@@ -37,7 +38,8 @@ Layout::Layout(const TableSpec& table, Section section, bool has_row_numbers) {
   switch (section) {
     case Section::kEntries:
       bytes_ = {{sizeof(Key), sizeof(Score), sizeof(std::uint32_t),
-                 has_row_numbers ? sizeof(RowNumber) : 0, table.row_bytes(), table.state_bytes()}};
+                 has_row_numbers ? sizeof(RowNumber) : 0, table.row_bytes(), table.state_bytes(),
+                 table.settings.options.track_age ? sizeof(std::uint32_t) : 0}};
       break;
     case Section::kErased:
       bytes_[Column::kKeys] = sizeof(Key);
@@ -49,6 +51,10 @@ Layout::Layout(const TableSpec& table, Section section, bool has_row_numbers) {
     case Section::kAdmission:
       bytes_[Column::kNumbers] = sizeof(std::uint32_t);
       bytes_[Column::kRows] = kBlockCounters * sizeof(std::uint16_t);
+      break;
+    case Section::kRefusals:
+      bytes_[Column::kNumbers] = sizeof(std::uint32_t);
+      bytes_[Column::kScores] = sizeof(Score);
       break;
   }
 }

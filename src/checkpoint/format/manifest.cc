@@ -9,13 +9,13 @@ namespace emberkv::detail::checkpoint {
 
 const char* name_of(Section section) {
   constexpr Each<Section, const char*, kSections.size()> kNames = {
-      {"entries", "erased", "vacated", "free_rows", "admission"}};
+      {"entries", "erased", "vacated", "free_rows", "admission", "refusals"}};
   return kNames[section];
 }
 
 const char* name_of(Column column) {
   constexpr EachColumn<const char*> kNames = {
-      {"keys", "scores", "pins", "numbers", "rows", "state"}};
+      {"keys", "scores", "pins", "numbers", "rows", "state", "epochs"}};
   return kNames[column];
 }
 

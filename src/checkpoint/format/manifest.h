@@ -19,13 +19,15 @@ inline constexpr int kVersion = 1;
 inline constexpr std::size_t kMaxManifestBytes = std::size_t{1} << 30;
 
 /// In the order in which a load applies them.
-inline constexpr std::array kSections = {Section::kErased, Section::kVacated, Section::kEntries,
-                                         Section::kFreeRows, Section::kAdmission};
+inline constexpr std::array kSections = {Section::kErased,    Section::kVacated,
+                                         Section::kEntries,   Section::kFreeRows,
+                                         Section::kAdmission, Section::kRefusals};
 const char* name_of(Section section);
 
-enum class Column { kKeys, kScores, kPins, kNumbers, kRows, kState };
+enum class Column { kKeys, kScores, kPins, kNumbers, kRows, kState, kEpochs };
 inline constexpr std::array kColumns = {Column::kKeys,    Column::kScores, Column::kPins,
-                                        Column::kNumbers, Column::kRows,   Column::kState};
+                                        Column::kNumbers, Column::kRows,   Column::kState,
+                                        Column::kEpochs};
 const char* name_of(Column column);
 
 /// A value for each of an enum's N members.

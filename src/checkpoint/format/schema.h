@@ -5,6 +5,8 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <type_traits>
+#include <utility>
 
 #include "src/checkpoint/format/manifest.h"
 
@@ -22,6 +24,19 @@ constexpr std::array<const char*, 4> names_of(const Initializer&) {
 }
 constexpr std::array<const char*, 6> names_of(const Optimizer&) {
   return {"sgd", "adagrad", "rowwise_adagrad", "adam", "adamw", "ftrl"};
+}
+
+/// For a member that is left out while it is false, 0 or empty.
+template <class Json, class T>
+void unless_unset(Json& json, const char* name, T& member) {
+  std::optional<T> set;
+  if constexpr (std::is_arithmetic_v<T>) {
+    if (member != T{}) set = member;
+  } else {
+    if (!member.empty()) set = member;
+  }
+  json(name, set);
+  if (set) member = std::move(*set);
 }
 
 // Each of these calls json(name, member) for every member of one object.
@@ -61,9 +76,7 @@ template <class Json>
 void members(Json& json, Adam& x) {
   json("lr", x.lr)("beta1", x.beta1)("beta2", x.beta2)("eps", x.eps);
   json("weight_decay", x.weight_decay);
-  auto eps_after_correction = x.eps_after_correction ? std::optional(true) : std::nullopt;
-  json("eps_after_correction", eps_after_correction);
-  x.eps_after_correction = eps_after_correction.value_or(false);
+  unless_unset(json, "eps_after_correction", x.eps_after_correction);
 }
 
 template <class Json>
@@ -77,9 +90,8 @@ void members(Json& json, Options& x) {
   json("dim", x.dim)("policy", x.policy)("device", x.device)("lfu_half_life", x.lfu_half_life);
   json("check_distinct", x.check_distinct)("track_changes", x.track_changes);
   json("hbm_budget", x.hbm_budget);
-  auto hash_seed = x.hash_seed != 0 ? std::optional(x.hash_seed) : std::nullopt;
-  json("hash_seed", hash_seed);
-  x.hash_seed = hash_seed.value_or(0);
+  unless_unset(json, "hash_seed", x.hash_seed);
+  unless_unset(json, "track_age", x.track_age);
 }
 
 template <class Json>
@@ -119,7 +131,13 @@ void members(Json& json, Part& x) {
     json("steps", v.steps)("lr", v.lr)("admission_counters", x.admission_counters);
     json("counted_since_halving", v.counted_since_halving);
   }
-  for (const Section section : kSections) json(name_of(section), x.sections[section]);
+  for (const Section section : kSections) {
+    if (section == Section::kRefusals) {
+      unless_unset(json, name_of(section), x.sections[section]);
+    } else {
+      json(name_of(section), x.sections[section]);
+    }
+  }
 }
 
 template <class Json>

@@ -32,6 +32,7 @@ LockedTable locked_table(TableCore& table, const Training& training, TableSpec s
   spec.settings.options.allocator = nullptr;
   if (published != nullptr) {
     spec.state_dim = 0;
+    spec.settings.options.track_age = false;
     return {table, std::move(snapshots), std::move(spec), 0, published->lineage, guard, true};
   }
 

@@ -119,7 +119,7 @@ void ChunkReader::check_contents(const Fetch& fetch, const Columns& columns) con
               "it has a key that the manifest puts elsewhere");
     } else if (column == Column::kPins) {
       require(all_below(columns.pins, n, kMaxPins + 1), "it has a count above kMaxPins");
-    } else if (column == Column::kNumbers) {
+    } else if (column == Column::kNumbers && fetch.section != Section::kRefusals) {
       const bool blocks = fetch.section == Section::kAdmission;
       require(
           all_below(columns.numbers, n, blocks ? part.admission_blocks() : part.counters.capacity),

@@ -56,6 +56,7 @@ EmbeddingTable settings_for(const Opened& opened, const Choice& choice,
   options.device = overrides.device.value_or(options.device);
   options.hbm_budget = overrides.hbm_budget.value_or(options.hbm_budget);
   options.track_changes = overrides.track_changes.value_or(options.track_changes);
+  options.track_age = overrides.track_age.value_or(options.track_age);
   options.gpu = overrides.gpu;
   options.threads = overrides.threads;
   options.allocator = overrides.allocator;

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "emberkv/detail/table/pool.h"
 #include "src/checkpoint/format/dtype.h"
 #include "src/checkpoint/format/feed.h"
 #include "src/checkpoint/format/schema.h"
@@ -18,8 +19,8 @@ using std::to_string;
 }
 
 bool takes_scores(Policy own, Policy saved) {
-  const auto by_clock = [](Policy p) { return p == Policy::kLru || p == Policy::kNoEviction; };
-  return own == saved || own == Policy::kCustom || (by_clock(own) && by_clock(saved));
+  return own == saved || own == Policy::kCustom ||
+         (scores_are_clocks(own) && scores_are_clocks(saved));
 }
 
 /// The state is stored less this amount.

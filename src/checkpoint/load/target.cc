@@ -126,6 +126,9 @@ void Target::apply(const Fetch& fetch, const Columns& columns, const Staging& st
       if (!takes_admission(*fetch.part)) break;
       writer_->set_admission(columns, options_.merge || extract_.parts().size() > 1);
       break;
+    case Section::kRefusals:
+      if (by_row_) writer_->set_refusals(columns);
+      break;
   }
 }
 
@@ -154,6 +157,7 @@ void Target::finish(bool whole, bool trains) {
   const bool has_it_all = whole && trains == extract_.choice().optimizer_state &&
                           saved.state_dim == locked_.spec.state_dim &&
                           saved.settings.options.policy == locked_.core.options().policy &&
+                          saved.settings.options.track_age == locked_.core.options().track_age &&
                           takes_admission(*extract_.parts()[0]);
   lineage.position = std::make_unique<Position>(
       Position{opened_.manifest().link, saved.name, extract_.choice(),

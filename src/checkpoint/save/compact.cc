@@ -18,7 +18,8 @@ using Chain = std::deque<Opened>;
 bool same_tables(const Manifest& a, const Manifest& b) {
   const auto alike = [](const SavedTable& x, const SavedTable& y) {
     return x.dtype.name == y.dtype.name && x.row_bytes() == y.row_bytes() &&
-           x.state_dim == y.state_dim;
+           x.state_dim == y.state_dim &&
+           x.settings.options.track_age == y.settings.options.track_age;
   };
   return std::equal(a.tables.begin(), a.tables.end(), b.tables.begin(), b.tables.end(), alike);
 }

@@ -113,9 +113,9 @@ void Saver::add_results(std::size_t t, Section section, std::vector<QueryResult>
   const Part& part = manifest_.tables[t].parts[0];
   const bool is_delta = manifest_.link.is_delta();
   if (!is_delta && (section == Section::kErased || section == Section::kVacated)) return;
-  if (!part.has_row_numbers && (section == Section::kVacated || section == Section::kFreeRows)) {
-    return;
-  }
+  const bool repeats_evictions = section == Section::kVacated || section == Section::kFreeRows ||
+                                 section == Section::kRefusals;
+  if (repeats_evictions && !part.has_row_numbers) return;
   if (section == Section::kAdmission && part.admission_counters == 0) return;
 
   const Layout layout(manifest_.tables[t], section, true);  // A reader always gives row numbers.

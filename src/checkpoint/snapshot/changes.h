@@ -100,7 +100,10 @@ struct CompareRows : Compared {
                        print_part(rows.state_of(job.row, job.to),
                                   only_rows() ? 0 : rows.state_bytes, rows.row_bytes));
     if (lane_group.rank != 0) return;
-    const uint64_t print = bytes + print_of(only_rows() ? 0 : root->pool.holds[job.row], kNoRow);
+    const Pool& pool = root->pool;
+    const uint64_t epoch = pool.epochs != nullptr ? pool.epochs[job.row] : 0;
+    const uint64_t print =
+        bytes + print_of(only_rows() ? 0 : epoch << 32 | pool.holds[job.row], kNoRow);
     SavedRow& saved = saved_row(job.row);
     if (comparison == Comparison::kFindChanges) {
       saved.changed = print != saved.fingerprint;
@@ -137,7 +140,7 @@ struct AcceptTheRest {
   Training training;
 };
 
-/// Whether a query takes the item with a given row or block number.
+/// Whether a query takes the item with a given row, block or slot number.
 struct IsWanted : Compared {
   EMBERKV_SHARED bool operator()(size_t i) const {
     const bool delta = query.since == Since::kBaseline;
@@ -146,6 +149,7 @@ struct IsWanted : Compared {
     }
     const auto row = static_cast<RowNumber>(i);
     const Pool& pool = root->pool;
+    if (query.section == Section::kRefusals) return pool.refusals[i] != 0;
     if (query.section == Section::kFreeRows) return row >= pool.size && row < free_end;
     if (query.section == Section::kEntries) {
       return (delta ? saved_row(row).changed : pool.in_use(row)) && in_range(pool.keys[row]);

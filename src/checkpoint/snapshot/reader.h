@@ -39,10 +39,12 @@ struct ReadItem : Portion {
     if (section == Section::kAdmission) {
       return {room.rows + i * kBlockBytes, admission + row * kBlockBytes};
     }
+    if (section == Section::kRefusals) room.scores[i] = pool.refusals[row];
     if (section != Section::kEntries) return {};
     room.keys[i] = pool.keys[row];
     room.scores[i] = pool.scores[row];
     room.pins[i] = pool.holds[row];
+    if (room.epochs != nullptr) room.epochs[i] = pool.epochs[row];
     return {room.rows + i * root->rows.row_bytes, root->rows.address(row)};
   }
 
@@ -65,7 +67,8 @@ class Reader final : public SnapshotReader {
   Reader(InternalTable<Backend>& table, const Training& training, const char* call, Stream stream,
          RowBaseline* rows)
       : session_(table, training, call, stream, Access::kSave),
-        page_(std::min(kMaxItems, std::max(session_.capacity(), session_.blocks()))),
+        page_(std::min(kMaxItems, std::max({session_.capacity(), session_.blocks(),
+                                            session_.numbers_of(Section::kRefusals)}))),
         scratch_(session_.take_scratch([&](Arena& arena) {
           total_ = arena.take<uint64_t>(1);
           count_ = arena.take<uint32_t>(1);

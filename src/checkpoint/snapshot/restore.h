@@ -34,6 +34,7 @@ struct SetCounters {
     pool.uses_since_decay = counters.uses_since_decay;
     pool.halvings = counters.halvings;
     pool.epoch = counters.epoch;
+    pool.shortlist.forget();
     if (training.steps == nullptr) return;
     *training.steps = counters.steps;
     *training.counted_since_halving = counters.counted_since_halving;
@@ -102,6 +103,15 @@ struct SetFreeRow : Restoring {
   size_t first;
 };
 
+struct SetRefusal : Restoring {
+  EMBERKV_SHARED void operator()(size_t i) const {
+    Pool& pool = root->pool;
+    if (i == 0) pool.remembers_refusals = pool.refusal_slots > 0;
+    if (items.numbers[i] < pool.refusal_slots)
+      poke(&pool.refusals[items.numbers[i]], items.scores[i]);
+  }
+};
+
 // By key.
 
 struct ReleaseKey : Restoring {
@@ -140,7 +150,7 @@ struct GiveRowsToNewKeys : Restoring {
 
 // Either way, once each entry has its row.
 
-struct SetScoreAndPins : Restoring {
+struct SetBookkeeping : Restoring {
   EMBERKV_SHARED void operator()(size_t i) const {
     if (outcomes[i] == Outcome::kAbsent) return;
     Pool& pool = root->pool;
@@ -153,6 +163,17 @@ struct SetScoreAndPins : Restoring {
     holds = items.pins != nullptr ? lesser(items.pins[i], uint32_t{kMaxPins}) : 0;
     if (merges && own_pins > holds) holds = own_pins;
     pool.scores[rows[i]] = lesser(items.scores[i], pool.highest_score());
+    if (pool.epochs == nullptr) return;
+    const bool was_there = merges && outcomes[i] == Outcome::kFound;
+    pool.epochs[rows[i]] = greater(saved_epoch(i), was_there ? pool.epochs[rows[i]] : 0);
+  }
+
+  /// A key of unknown age counts as just used.
+  EMBERKV_SHARED uint32_t saved_epoch(size_t i) const {
+    if (items.epochs != nullptr) return items.epochs[i];
+    const Pool& pool = root->pool;
+    return scores_have_epochs(pool.policy) ? static_cast<uint32_t>(items.scores[i] >> 32)
+                                           : pool.epoch;
   }
 
   bool merges;
@@ -187,10 +208,8 @@ struct SetAdmissionWord : Restoring {
     uint32_t* word = &words[block * kBlockWords + i % kBlockWords];
     const uint32_t own = merges ? peek(word) : 0;
     const auto saved = load_piece<uint32_t>(items.rows, i);
-    const auto greater = [&](uint32_t half) {
-      return (own & half) > (saved & half) ? own & half : saved & half;
-    };
-    poke(word, greater(0xffff) | greater(0xffff0000));
+    const auto merged = [&](uint32_t half) { return greater(own & half, saved & half); };
+    poke(word, merged(0xffff) | merged(0xffff0000));
   }
 
   uint32_t* words;

@@ -57,8 +57,9 @@ class Session {
   size_t capacity() const { return table.storage(guard()).capacity(); }
   size_t blocks() const { return divide_up(training.admission_counters, kBlockCounters); }
 
-  /// How many row or block numbers a section's items are among.
+  /// How many row, block or slot numbers a section's items are among.
   size_t numbers_of(Section section) const {
+    if (section == Section::kRefusals) return table.storage(guard()).refusal_slots();
     return section == Section::kAdmission ? blocks() : capacity();
   }
 

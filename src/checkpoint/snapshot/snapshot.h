@@ -31,11 +31,12 @@ struct TableCounters {
 };
 
 enum class Section {
-  kEntries,    ///< Keys that are new or changed: keys, scores, pins, numbers, rows and state.
+  kEntries,    ///< New or changed keys: keys, scores, pins, numbers, rows, state, epochs.
   kErased,     ///< keys: those that have left the table.
   kVacated,    ///< numbers: the rows whose key has left, or is now in another row.
   kFreeRows,   ///< numbers: the top of the stack of free rows. The rest of it has not changed.
   kAdmission,  ///< numbers and rows: the blocks that differ, each kBlockCounters of uint16.
+  kRefusals,   ///< numbers and scores: the slots of Pool::refusals that are in use, changed or not.
 };
 
 /// Items of one section, as dense arrays in staging memory, each aligned for its elements. A
@@ -47,7 +48,8 @@ struct Columns {
   std::uint32_t* pins = nullptr;
   std::uint32_t* numbers = nullptr;
   std::byte* rows = nullptr;
-  std::byte* state = nullptr;  // If null, a reader skips it and a writer makes it fresh.
+  std::byte* state = nullptr;       // If null, a reader skips it and a writer makes it fresh.
+  std::uint32_t* epochs = nullptr;  // The same.
 };
 
 inline constexpr std::size_t kMaxItems = std::size_t{1} << 20;
@@ -85,7 +87,7 @@ class SnapshotReader {
 /// opening it and reserve() allocate, and no contents of a Columns can corrupt the table.
 ///
 /// Restoring *by row* gives the saved row numbers and free stack, and so the same victims later:
-///   clear or halve_scores; set_counters; vacate; place and set_free_rows; finish.
+///   clear or halve_scores; set_counters; vacate; place and set_free_rows; set_refusals; finish.
 /// Restoring *by key* suits any table with room:
 ///   clear, halve_scores or neither; set_counters; erase; store; finish.
 class SnapshotWriter {
@@ -104,7 +106,8 @@ class SnapshotWriter {
   virtual void clear() = 0;
   virtual void halve_scores(std::uint64_t times) = 0;
 
-  /// Sets all but the capacity, size and inserts. Scores that are the clock's are kept below it.
+  /// Sets all but the capacity, size and inserts, and forgets the refusals. Scores that are the
+  /// clock's are kept below it.
   virtual void set_counters(const TableCounters& counters) = 0;
 
   virtual void vacate(const Columns& rows) = 0;
@@ -112,6 +115,8 @@ class SnapshotWriter {
 
   /// The saved stack begins at the saved size, so that is the first chunk's `position`.
   virtual void set_free_rows(std::size_t position, const Columns& rows) = 0;
+
+  virtual void set_refusals(const Columns& slots) = 0;
 
   /// Takes no notice of pins.
   virtual void erase(const Columns& keys) = 0;

@@ -61,6 +61,8 @@ class Writer final : public SnapshotWriter {
   }
 
   void set_counters(const TableCounters& counters) override {
+    const Scope scope(session_);
+    session_.table.storage(session_.guard()).forget_refusals(queue());
     run(1, SetCounters{session_.root(), session_.training, counters});
   }
 
@@ -80,6 +82,10 @@ class Writer final : public SnapshotWriter {
   void set_free_rows(size_t position, const Columns& rows) override {
     unaudited_ = by_row_ = true;
     run(rows.size, SetFreeRow{restoring(rows), position});
+  }
+
+  void set_refusals(const Columns& slots) override {
+    run(slots.size, SetRefusal{restoring(slots)});
   }
 
   void erase(const Columns& keys) override {
@@ -152,7 +158,7 @@ class Writer final : public SnapshotWriter {
       };
       body(restoring({std::min(page_, all.size - first), from(all.keys), from(all.scores),
                       from(all.pins), from(all.numbers), from(all.rows, layout.row_bytes),
-                      from(all.state, layout.state_bytes)}));
+                      from(all.state, layout.state_bytes), from(all.epochs)}));
     }
     queue().wait();
   }
@@ -169,7 +175,7 @@ class Writer final : public SnapshotWriter {
   void write_entries(const Restoring& page, bool merges) const {
     const Columns& items = page.items;
     const RowLayout& layout = session_.layout();
-    queue().for_each(items.size, SetScoreAndPins{page, merges});
+    queue().for_each(items.size, SetBookkeeping{page, merges});
     copy_rows<Direction::kIntoTable>(queue(), items.size, RowShape(layout.row_bytes, items.rows),
                                      WriteRow{page, WriteRow::Part::kRow});
     if (layout.state_bytes == 0) return;

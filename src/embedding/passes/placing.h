@@ -63,11 +63,15 @@ struct Phases {
 /// Records the use of a row that the forward found, under a policy that goes by the clock.
 struct StampRow {
   EMBERKV_SHARED void operator()(uint32_t key) const {
-    if (key < trusted_keys) poke(&in_global(scores)[key], clock);
+    if (key >= trusted_keys) return;
+    poke(&in_global(scores)[key], clock);
+    if (epochs != nullptr) poke(&in_global(epochs)[key], epoch);
   }
 
   Score* scores;
+  uint32_t* epochs;
   Score clock;
+  uint32_t epoch;
   uint32_t trusted_keys;
 };
 
@@ -98,7 +102,8 @@ struct PlaceRuns : Upsert {
     const uint32_t misses =
         phases.groups || trusted > 0 ? count_misses(team, record, job, slice) : 0;
     const uint32_t hits = trusted > 0 ? slice.size - misses : 0;
-    const StampRow stamp{root.pool.scores, root.pool.clock, uses_ids ? trusted : 0};
+    const Pool& pool = root.pool;
+    const StampRow stamp{pool.scores, pool.epochs, pool.clock, pool.epoch, uses_ids ? trusted : 0};
     if (phases.groups) {
       group_slice(team, *this, job, slice, misses, stamp);
     } else if (uses_ids) {
@@ -148,9 +153,8 @@ struct PlaceRuns : Upsert {
   EMBERKV_SHARED bool needs_every_run(const TableTrainer& trainer) const {
     if (!uses_ids) return false;
     const Root& root = *trainer.root;
-    const bool by_clock =
-        root.pool.policy == Policy::kLru || root.pool.policy == Policy::kNoEviction;
-    return !by_clock || root.rows.locations != nullptr || uses_through != nullptr ||
+    return !scores_are_clocks(root.pool.policy) || root.rows.locations != nullptr ||
+           uses_through != nullptr ||
            (trainer.padding.exists && root.index.find(trainer.padding.id) != kNoRow);
   }
 
@@ -189,7 +193,7 @@ struct PlaceRuns : Upsert {
   EMBERKV_SHARED static InsertCounts insert_new_ids(Team& team, const TableTrainer& trainer,
                                                     const ProbedBatch& batch,
                                                     const InsertionScratch& scratch) {
-    const Root& root = *trainer.root;
+    Root& root = *trainer.root;
     const EvictionSink sink{&root, nullptr, nullptr, {}, nullptr};
     const InsertCounts counted =
         Insertion<Team, EvictionSink>(team, root.pool, batch, scratch, sink).run();

@@ -8,9 +8,11 @@ namespace emberkv::detail {
 
 struct PlanState {
   EMBERKV_SHARED CopyJob operator()(size_t i) const {
+    const bool rescores = restores && batch.scores != nullptr;
+    if (rescores && i == 0) root->pool.shortlist.forget();
     const RowNumber row = root->index.find(batch.keys[i]);
     if (row == kNoRow) return {};
-    if (restores && batch.scores != nullptr) root->pool.scores[row] = batch.scores[i];
+    if (rescores) root->pool.scores[row] = batch.scores[i];
     const Rows& rows = root->rows;
     std::byte* in_table = rows.state_of(row);
     std::byte* in_buffer = buffer + i * rows.state_bytes;

@@ -46,7 +46,7 @@ struct CopyStatistics {
         root->pool.size,
         {atomic_add(&now.hits, 0), atomic_add(&now.misses, 0), now.inserts, now.evictions,
          now.refusals, now.skipped_updates, atomic_add(&now.hbm_hits, 0),
-         atomic_add(&now.host_hits, 0), now.swaps}};
+         atomic_add(&now.host_hits, 0), now.swaps, now.victim_ages}};
   }
 
   Root* root;

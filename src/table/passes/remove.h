@@ -9,8 +9,7 @@ namespace emberkv::detail {
 
 /// A removal's last step, once `freed` rows are listed and unlinked.
 EMBERKV_SHARED inline void finish_removal(Root& root, uint32_t freed, size_t* count) {
-  EMBERKV_ASSERT(freed <= root.pool.size);
-  root.pool.size -= freed;
+  root.pool.shrink(freed);
   root.just_freed = freed;
   if (count != nullptr) *count = freed;
 }

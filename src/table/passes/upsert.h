@@ -43,6 +43,7 @@ struct UseResident : Write {
 struct EvictionSink {
   EMBERKV_SHARED void evict(uint32_t j, RowNumber row, Key key) const {
     if (out.keys != nullptr) hand_back(j, key, root->pool.scores[row], root->rows.address(row));
+    root->counters.victim_ages.note(j, root->pool, row);
     root->index.unlink(key, row);
   }
 
@@ -57,7 +58,7 @@ struct EvictionSink {
     if (out.rows != nullptr) evicted_rows[j] = row;
   }
 
-  const Root* root;
+  Root* root;
   const Key* batch_keys;
   const std::byte* batch_rows;
   Entries<void> out;
@@ -71,13 +72,19 @@ EMBERKV_SHARED void end_use(Team& team, Root& root, uint32_t uses, const InsertC
                             const Also& also) {
   Pool& pool = root.pool;
   const bool decays = pool.decay_is_due(uses);
-  if (decays) team.for_each(pool.capacity, [&](size_t row) { pool.scores[row] /= 2; });
+  if (decays) {
+    team.for_each(pool.capacity, [&](size_t row) { pool.scores[row] /= 2; });
+    team.for_each(pool.refusal_slots,
+                  [&](size_t slot) { pool.refusals[slot] = Refusal::halved(pool.refusals[slot]); });
+  }
 
   team.finish([&] {
     pool.size += counted.inserted - counted.evicted;
     EMBERKV_ASSERT(pool.size <= pool.capacity);
     pool.uses_since_decay = decays ? 0 : pool.uses_since_decay + uses;
     if (decays) ++pool.halvings;
+    // An epoch can be set back, and the clock's low half wraps.
+    if (pool.score_now() <= pool.shortlist.highest) pool.shortlist.forget();
     ++pool.clock;
 
     Counters& counters = root.counters;
@@ -86,6 +93,7 @@ EMBERKV_SHARED void end_use(Team& team, Root& root, uint32_t uses, const InsertC
     counters.inserts += counted.inserted;
     counters.evictions += counted.evicted;
     counters.refusals += counted.refused;
+    if (counted.evicted > 0) counters.victim_ages.end_call(counted.evicted);
     also();
   });
 }

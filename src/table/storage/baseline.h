@@ -16,7 +16,7 @@ struct SavedRow {
 
   Key key;
   Score score;
-  uint64_t fingerprint;  // Of the row, its state and its pins.
+  uint64_t fingerprint;  // Of the row, its state, its pins and its epoch.
   RowNumber free_row;    // What the free stack had at this position; kNoRow below its top.
   bool in_use;
   bool changed;  // Scratch for a save.

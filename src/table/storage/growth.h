@@ -31,6 +31,12 @@ struct EmptyBucket {
   Root* root;
 };
 
+struct ForgetRefusal {
+  EMBERKV_SHARED void operator()(size_t slot) const { root->pool.refusals[slot] = 0; }
+
+  Root* root;
+};
+
 struct ResetRow {
   EMBERKV_SHARED void operator()(size_t row) const {
     Pool& pool = root->pool;
@@ -38,6 +44,7 @@ struct ResetRow {
     if (row < tiers_of(root).hbm_slot_count) tiers_of(root).hbm_slots[row].mark = 0;
     if (row != 0) return;
     pool.size = 0;
+    pool.shortlist.forget();
     pool.ever_pinned = false;
   }
 
@@ -64,7 +71,7 @@ struct NewSlabs {
 struct Growth {
   Root* root;
   Index index;
-  Pool pool;  // Only its arrays and capacity.
+  Pool pool;  // Only its arrays and their sizes.
   SavedRow* saved_rows;
   float* states_apart;
   NewSlabs slabs;
@@ -90,6 +97,7 @@ struct CarryOver : Growth {
     pool.scores[row] = old.scores[row];
     pool.holds[row] = old.holds[row];
     pool.free_rows[row] = old.free_rows[row];
+    if (pool.epochs != nullptr) pool.epochs[row] = old.epochs[row];
     if (!old.in_use(row)) return;
     pool.keys[row] = old.keys[row];
     link_row(index, old, old.keys[row], row);
@@ -122,7 +130,10 @@ struct Install : Growth {
     installed.scores = pool.scores;
     installed.holds = pool.holds;
     installed.free_rows = pool.free_rows;
+    installed.epochs = pool.epochs;
     installed.capacity = pool.capacity;
+    installed.refusals = pool.refusals;
+    installed.refusal_slots = pool.refusal_slots;
   }
 };
 

@@ -21,6 +21,8 @@ class Storage {
           const Options& options)
       : source_(std::move(source)),
         host_tier_(host_tier),
+        policy_(options.policy),
+        track_age_(options.track_age),
         track_changes_(options.track_changes),
         hash_seed_(mix_bits(options.hash_seed != 0 ? options.hash_seed : random_seed())),
         hbm_budget_(options.hbm_budget),
@@ -32,6 +34,7 @@ class Storage {
   const RowLayout& layout() const { return layout_; }
   uint64_t hash_seed() const { return hash_seed_; }
   size_t capacity() const { return capacity_; }
+  size_t refusal_slots() const { return Pool::refusal_slots_for(policy_, capacity_); }
   size_t hbm_capacity() const { return std::min(capacity_, most_in_hbm_); }
   bool has_tiers() const { return capacity_ > most_in_hbm_; }
 
@@ -113,6 +116,13 @@ class Storage {
     queue.for_each(Extent(bucket_count_, &root()->index.bucket_count),
                    storage::EmptyBucket{root()});
     queue.for_each(Extent(capacity_, &root()->pool.capacity), storage::ResetRow{root()});
+    forget_refusals(queue);
+  }
+
+  template <class Queue>
+  void forget_refusals(const Queue& queue) const {
+    queue.for_each(Extent(refusal_slots(), &root()->pool.refusal_slots),
+                   storage::ForgetRefusal{root()});
   }
 
   void release(Stream stream) noexcept {
@@ -158,13 +168,16 @@ class Storage {
     growth.index.bucket_count = Index::buckets_for(capacity);
     growth.index.seed = hash_seed_;
     growth.pool.capacity = static_cast<uint32_t>(capacity);
+    growth.pool.refusal_slots = Pool::refusal_slots_for(policy_, capacity);
     const auto lay_out = [&](Arena& arena) {
       growth.index.buckets = arena.take<Bucket>(growth.index.bucket_count);
       growth.pool.keys = arena.take<Key>(capacity);
       growth.pool.scores = arena.take<Score>(capacity);
       growth.pool.holds = arena.take<uint32_t>(capacity);
       growth.pool.free_rows = arena.take<RowNumber>(capacity);
+      growth.pool.refusals = arena.take<uint64_t>(growth.pool.refusal_slots);
       growth.slabs.list = arena.take<Slab>(slabs_.size() + 2);
+      if (track_age_) growth.pool.epochs = arena.take<uint32_t>(capacity);
       if (track_changes_) growth.saved_rows = arena.take<SavedRow>(capacity);
       if (layout.state_is_apart()) growth.states_apart = arena.take<float>(capacity);
       if (capacity <= hbm_slots) return;
@@ -194,6 +207,7 @@ class Storage {
 
     fill(queue, reinterpret_cast<uint64_t*>(growth.index.buckets),
          growth.index.bucket_count * sizeof(Bucket) / sizeof(uint64_t), uint64_t{0});
+    fill(queue, growth.pool.refusals, growth.pool.refusal_slots, uint64_t{0});
     queue.for_each(capacity, storage::CarryOver{growth});
     queue.for_each(1, storage::Install{growth});
 
@@ -233,6 +247,8 @@ class Storage {
 
   const MemorySource source_;
   const MemoryKind host_tier_;
+  const Policy policy_;
+  const bool track_age_;
   const bool track_changes_;
   const uint64_t hash_seed_;
   const size_t hbm_budget_;

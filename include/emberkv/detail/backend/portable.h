@@ -54,6 +54,11 @@ EMBERKV_SHARED constexpr T lesser(T a, T b) {
   return b < a ? b : a;
 }
 
+template <class T>
+EMBERKV_SHARED constexpr T greater(T a, T b) {
+  return a < b ? b : a;
+}
+
 /// `condition ? a : b` without a branch. A CPU that guesses wrong drops the loads it had begun.
 EMBERKV_SHARED constexpr uint32_t choose(bool condition, uint32_t a, uint32_t b) {
 #ifdef __CUDA_ARCH__
@@ -276,15 +281,15 @@ EMBERKV_SHARED inline int64_t exchange(int64_t* word, int64_t value) {
 #endif
 }
 
-EMBERKV_SHARED inline uint32_t atomic_max(uint32_t* word, uint32_t value) {
+template <class Word>
+EMBERKV_SHARED Word atomic_max(Word* word, std::remove_cv_t<Word> value) {
 #ifdef __CUDA_ARCH__
-  return atomicMax(word, value);
+  using Native = std::conditional_t<sizeof(Word) == sizeof(unsigned), unsigned, unsigned long long>;
+  return atomicMax(reinterpret_cast<Native*>(word), value);
 #else
-  uint32_t seen = peek(word);
-  while (seen < value) {
-    const uint32_t before = atomic_compare_swap(word, seen, value);
-    if (before == seen) break;
-    seen = before;
+  Word seen = peek(word);
+  while (seen < value && !__atomic_compare_exchange_n(word, &seen, value, true, __ATOMIC_RELAXED,
+                                                      __ATOMIC_RELAXED)) {
   }
   return seen;
 #endif

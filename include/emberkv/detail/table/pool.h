@@ -2,6 +2,7 @@
 #pragma once
 
 #include "emberkv/detail/backend/portable.h"
+#include "emberkv/detail/table/shortlist.h"
 #include "emberkv/options.h"
 #include "emberkv/types.h"
 
@@ -9,6 +10,28 @@ namespace emberkv::detail {
 
 EMBERKV_SHARED constexpr bool counts_uses(Policy policy) {
   return policy == Policy::kLfu || policy == Policy::kEpochLfu;
+}
+
+/// Whether a use makes a key hotter than all that were used before.
+EMBERKV_SHARED constexpr bool goes_by_recency(Policy policy) {
+  return policy == Policy::kLru || policy == Policy::kEpochLru;
+}
+
+EMBERKV_SHARED constexpr bool scores_are_clocks(Policy policy) {
+  return policy == Policy::kLru || policy == Policy::kNoEviction;
+}
+
+EMBERKV_SHARED constexpr bool scores_have_epochs(Policy policy) {
+  return policy == Policy::kEpochLru || policy == Policy::kEpochLfu;
+}
+
+inline bool has_epochs(const Options& options) {
+  return options.track_age || scores_have_epochs(options.policy);
+}
+
+/// Whether Pool::age() means anything.
+inline bool has_ages(const Options& options) {
+  return has_epochs(options) || scores_are_clocks(options.policy);
 }
 
 /// What a call knows about its use of each key, by position. Either array may be null.
@@ -32,39 +55,53 @@ struct Pool {
 
   static constexpr Score kLowHalf = 0xffffffff;
 
-  /// A key's score after a use. A new key's old score is 0.
+  /// The size of `refusals`.
+  static uint32_t refusal_slots_for(Policy policy, size_t capacity) {
+    if (!counts_uses(policy)) return 0;
+    return static_cast<uint32_t>(lesser(greater<size_t>(capacity / 64, 1 << 12), size_t{1} << 22));
+  }
+
+  /// What the running call's uses give, under a policy that does not count them or ask the caller.
+  EMBERKV_SHARED Score score_now() const {
+    return policy == Policy::kEpochLru ? Score{epoch} << 32 | (clock & kLowHalf) : clock;
+  }
+
+  /// A key's score after a use. A new key's old score is its count of refused uses.
   EMBERKV_SHARED Score score_after(Score old, const Uses& uses, size_t position) const {
-    const Score high_half = Score{epoch} << 32;
     switch (policy) {
       case Policy::kLfu:
         return old + uses.count(position);
-      case Policy::kEpochLru:
-        return high_half | (clock & kLowHalf);
       case Policy::kEpochLfu:
-        return high_half | lesser((old & kLowHalf) + uses.count(position), Score{kLowHalf});
+        return Score{epoch} << 32 |
+               lesser((old & kLowHalf) + uses.count(position), Score{kLowHalf});
       case Policy::kCustom:
         return uses.given_scores[position];
       default:
-        return clock;
+        return score_now();
     }
   }
 
   /// After a false promise of distinct keys, several threads may come with one row.
   EMBERKV_SHARED void record_use(RowNumber row, const Uses& uses, size_t position) const {
     EMBERKV_ASSERT(row < capacity);
+    record_epoch(row);
     if (policy == Policy::kCustom && uses.given_scores == nullptr) return;
     poke(&scores[row], score_after(counts_uses(policy) ? peek(&scores[row]) : 0, uses, position));
   }
 
-  /// Between calls, no key's score is above this.
-  EMBERKV_SHARED Score highest_score() const {
-    return policy == Policy::kLru || policy == Policy::kNoEviction ? clock - 1 : ~Score{0};
+  EMBERKV_SHARED void record_epoch(RowNumber row) const {
+    if (epochs != nullptr) poke(&epochs[row], epoch);
   }
 
-  /// How long ago a key was last used, under the policies whose scores tell.
+  /// Between calls, no key's score is above this.
+  EMBERKV_SHARED Score highest_score() const {
+    return scores_are_clocks(policy) ? clock - 1 : ~Score{0};
+  }
+
+  /// How long ago a key was last used: in epochs if the table has any, and else in ticks.
   EMBERKV_SHARED uint64_t age(RowNumber row) const {
-    if (policy == Policy::kLru || policy == Policy::kNoEviction) return clock - 1 - scores[row];
-    const Score last_epoch = scores[row] >> 32;
+    if (epochs == nullptr && scores_are_clocks(policy)) return clock - 1 - scores[row];
+    const Score last_epoch = epochs != nullptr ? epochs[row] : scores[row] >> 32;
     return last_epoch < epoch ? epoch - last_epoch : 0;
   }
 
@@ -77,9 +114,10 @@ struct Pool {
     return true;
   }
 
-  EMBERKV_SHARED void unpin(RowNumber row, uint32_t pins) const {
+  EMBERKV_SHARED void unpin(RowNumber row, uint32_t pins) {
     const uint32_t before = holds[row];
     holds[row] = before - lesser(pins, before);
+    if (before > 0 && pins >= before) shortlist.note_unpinned(scores[row]);
   }
 
   EMBERKV_SHARED bool in_use(RowNumber row) const { return (holds[row] & kFree) == 0; }
@@ -97,11 +135,19 @@ struct Pool {
     return free_rows[size - 1 - j];
   }
 
+  /// A call's last step, once it has listed the rows that it freed.
+  EMBERKV_SHARED void shrink(uint32_t freed) {
+    EMBERKV_ASSERT(freed <= size);
+    size -= freed;
+    if (size < shortlist.words) shortlist.forget();
+  }
+
   /// Makes a row free in a new or cleared table, or in the part that growth added.
   EMBERKV_SHARED void reset(RowNumber row) const {
     scores[row] = 0;
     holds[row] = kFree;
     free_rows[row] = row;
+    if (epochs != nullptr) epochs[row] = 0;
   }
 
   /// Whether kLfu's counts should halve at the end of a call that adds these uses.
@@ -114,6 +160,7 @@ struct Pool {
   Key* keys;
   Score* scores;
   uint32_t* holds;
+  uint32_t* epochs;  // Of the last use. Null without Options::track_age.
 
   RowNumber* free_rows;  // A stack in [size, capacity), with its top at `size`.
   uint32_t capacity;
@@ -128,6 +175,11 @@ struct Pool {
   uint64_t uses_since_decay;
   uint64_t halvings;
   bool ever_pinned;
+
+  bool remembers_refusals;  // False only if all slots are empty.
+  uint32_t refusal_slots;
+  uint64_t* refusals;  // See src/pool/refusals.h.
+  Shortlist shortlist;
 };
 
 }  // namespace emberkv::detail

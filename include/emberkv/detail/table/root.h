@@ -6,6 +6,27 @@
 
 namespace emberkv::detail {
 
+/// The ages of some of the latest victims: at least kEnough of them, once there were so many.
+struct VictimAges {
+  static constexpr uint32_t kOneIn = 256;  // Of a call's victims, beginning with the first.
+  static constexpr uint64_t kEnough = 8;
+
+  EMBERKV_SHARED void note(uint32_t j, const Pool& pool, RowNumber row) {
+    constexpr uint64_t kOldest = uint64_t{1} << 41;  // So that no call overflows the sum.
+    if (j % kOneIn == 0) atomic_add(&sum, lesser(pool.age(row), kOldest));
+  }
+
+  EMBERKV_SHARED void end_call(uint32_t victims) {
+    count += divide_up(victims, kOneIn);
+    if (count >= kEnough) *this = {0, 0, sum, count};
+  }
+
+  uint64_t sum;
+  uint64_t count;
+  uint64_t earlier_sum;
+  uint64_t earlier_count;
+};
+
 struct Counters {
   uint64_t hits;
   uint64_t misses;
@@ -16,6 +37,7 @@ struct Counters {
   uint64_t hbm_hits;
   uint64_t host_hits;
   uint64_t swaps;  // Each took one row into HBM and one out.
+  VictimAges victim_ages;
 };
 
 struct SavedRow;

@@ -33,6 +33,7 @@ class CheckpointedModule(Checkpointed):
         max_capacity: int | None = None,
         hbm_budget: int | None = None,
         track_changes: bool | None = None,
+        track_age: bool | None = None,
         share: Share | None = None,
         keep_highest: bool = False,
         optimizer_state: bool = True,
@@ -47,7 +48,8 @@ class CheckpointedModule(Checkpointed):
         """
         if "seed" in options:
             raise TypeError("load() takes no seed: the checkpoint has its own")
-        if "tables" in options and {capacity, max_capacity, hbm_budget, track_changes} != {None}:
+        changed = capacity, max_capacity, hbm_budget, track_changes, track_age
+        if "tables" in options and {*changed} != {None}:
             raise TypeError("with tables=, give each table's sizes and options in its TableConfig")
         path = os.fspath(path)
         info = _core.inspect(path).as_dict()
@@ -91,8 +93,7 @@ class CheckpointedModule(Checkpointed):
 
         stream = current_stream(device)
         how = load_options(stream, False, share, keep_highest, optimizer_state, table, progress)
-        changes = overrides(capacity, max_capacity, hbm_budget, track_changes)
-        _core.load_embeddings(path, make, how, changes)
+        _core.load_embeddings(path, make, how, overrides(*changed))
         module = made[0]
         if capacity is None and max_capacity is None and table is None and "tables" not in options:
             module._engine.promised = loading.promised_in(info)

@@ -1,0 +1,85 @@
+"""Expiry and the ages of victims. The C++ tests cover plain tables in depth."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from support import step_on
+
+import emberkv
+from emberkv.torch import Embedding, Publisher, Replica
+
+TODAY, DAY = 1_798_675_200, 86_400
+
+
+def train_on(module, *ids):
+    step_on(module, module(torch.tensor(ids, device=module.table.device)).sum())
+
+
+def keys_of(module):
+    return sorted(module.table.export()[0].tolist())
+
+
+def aged(device, **options):
+    """Id 1 was last used 31 days ago, 2 a day ago, and 3 today."""
+    module = Embedding(10, 2, optimizer=emberkv.SGD(), track_age=True, device=device, **options)
+    for days_ago, ids in ((31, (1, 1, 1, 2)), (1, (2,)), (0, (3,))):
+        module.table.set_epoch(TODAY - days_ago * DAY)
+        train_on(module, *ids)
+    return module
+
+
+@pytest.mark.parametrize("policy", ["lru", "lfu", "no_eviction", "epoch_lfu"])
+def test_training_keeps_an_id_from_expiring(device, policy, accumulate):
+    module = aged(device, policy=policy, accumulate=accumulate)
+    assert module.table.expire(30 * DAY) == 1
+    assert keys_of(module) == [2, 3]
+
+
+def test_ages_survive_every_way_of_saving(device, tmp_path):
+    module = aged(device, policy="lfu")
+    module.save(tmp_path)
+    from_state = Embedding(10, 2, policy="lfu", track_age=True, device=device)
+    from_state.load_state_dict(module.state_dict())
+    for twin in (Embedding.load(tmp_path, device=device), from_state, copy.deepcopy(module).cpu()):
+        assert [twin.table.expire(age) for age in (31 * DAY, DAY, 0)] == [0, 1, 1]
+
+
+def test_a_load_can_begin_to_track_ages_and_loses_no_key(tmp_path):
+    table = emberkv.HashTable(10, 1, policy="lfu")
+    table.insert_or_assign(np.arange(3), np.ones((3, 1), np.float32))
+    with pytest.raises(ValueError, match="track_age"):
+        table.expire(0)
+    table.save(tmp_path)
+    table = emberkv.HashTable.load(tmp_path, track_age=True)
+    table.set_epoch(TODAY)
+    assert table.expire(DAY) == 0
+    table.set_epoch(TODAY + 2 * DAY)
+    assert table.expire(DAY) == 3
+
+
+def test_expired_ids_leave_a_replica(device, tmp_path):
+    module = aged(device, policy="lfu")
+    publisher = Publisher(module, tmp_path)
+    publisher.publish()
+    replica = Replica(tmp_path, device=device, zeros_for_unseen=True)
+    module.table.expire(30 * DAY)
+    publisher.publish()
+    replica.update()
+    assert replica(torch.tensor([1, 2], device=device)).any(1).tolist() == [False, True]
+
+
+def test_statistics_tell_how_long_victims_had_gone_unused(device):
+    module = aged(device)
+    assert module.table.statistics().victim_age is None
+    train_on(module, *range(100, 108))
+    assert module.table.statistics().victim_age == 31 * DAY
+
+
+def test_a_graph_can_hold_an_expiry(gpu):
+    module, graph = aged(gpu), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        count = module.table.expire(0)
+    graph.replay()
+    assert count.item() == 2
