@@ -134,6 +134,10 @@ TEST_P(ExactLru, AcrossEpochsThatRiseOrFall) {
       lru.insert(3);
     }
     lru.driver.table.set_epoch(0);
+    EXPECT_EQ(lru.driver.insert({-1}).outcomes, Outcomes{kRefused}) << "it is colder than all";
+    lru.driver.table.set_epoch(~0U);
+    lru.insert(20);
+    lru.driver.table.set_epoch(0);
     lru.use(lru.some(10));
     lru.driver.table.set_epoch(~0U);
     lru.insert(20);

@@ -1,6 +1,6 @@
 """Logs the statistics of two tables to TensorBoard, which show that one of them is too small.
 
-Usage: python examples/pytorch/tensorboard_statistics.py LOG_DIR. It needs `pip install tensorboard`.
+Usage: python examples/pytorch/tensorboard_statistics.py LOG_DIR. It needs the package tensorboard.
 """
 
 import argparse

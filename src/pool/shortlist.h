@@ -26,7 +26,9 @@ class ShortlistEviction {
   }
 
   EMBERKV_SHARED ShortlistEviction(Team& team, Pool& pool)
-      : team_(team), pool_(pool), list_(pool.shortlist) {}
+      : team_(team), pool_(pool), list_(pool.shortlist) {
+    if (pool.undercuts_shortlist()) list_.forget();
+  }
 
   /// Lists the n coldest rows that are not held, in order. Fails if fewer are colder than a new
   /// key.
@@ -124,7 +126,9 @@ class ShortlistEviction {
   EMBERKV_SHARED void refill(Score pinned_from, uint32_t n) {
     const Listable listable{pool_.scores, holds(), pool_.score_now(), pinned_from};
     const uint32_t room = pool_.size / 5;
+    const Score lowest = list_.size > 0 ? lesser(list_.lowest, pinned_from) : 0;
     list_ = {};
+    list_.lowest = lowest;
     list_.words = 4 * room;
     list_.rows_at = room;
     list_.pinned_from = pinned_from;
@@ -137,7 +141,10 @@ class ShortlistEviction {
       if (exact || (list_.size <= room && (list_.size >= n || threshold.high == ~Score{0}))) break;
     }
     sort(room);
-    team_.for_each(1, [&](size_t /*once*/) { pool_.shortlist = list_; });
+    team_.for_each(1, [&](size_t /*once*/) {
+      pool_.shortlist = list_;
+      if (list_.size > 0) pool_.shortlist.lowest = pool_.scores[rows()[0]];
+    });
   }
 
   /// For 7/8 of the room. If it takes only some of its ties, they all have the same score.
@@ -154,28 +161,22 @@ class ShortlistEviction {
     return threshold;
   }
 
-  /// Lists the rows by number, as far as the room goes. Each gets its distance below the highest
-  /// score: the low half as its key, and the count of its bits in the spare memory.
+  /// Lists the rows by number, as far as the room goes, with the low halves of their keys.
   EMBERKV_SHARED void gather(const Listable& listable, Threshold threshold, uint32_t room) {
     const Score highest = list_.highest = lesser(threshold.high, listable.now - 1);
     const Pairs<uint32_t> to{in_global(keys()), in_global(rows())};
-    uint32_t* widths = in_global(spare());
     list_.size =
         apply_threshold(team_, pool_.capacity, threshold, listable, [=](size_t row, uint32_t j) {
           if (j >= room) return;
           const Score distance = highest - in_global(listable.scores)[row];
           to.keys[j] = ~static_cast<uint32_t>(distance);
           to.positions[j] = static_cast<RowNumber>(row);
-          widths[j] = bit_width(distance);
         });
   }
 
   /// A team sorts keys of 32 bits, so scores that lie further apart take two sorts.
   EMBERKV_SHARED void sort(uint32_t room) {
-    const uint32_t* widths = spare();
-    const uint32_t* counts = team_.histogram(list_.size, [&](size_t i) { return widths[i]; });
-    int bits = 64;
-    while (bits > 0 && counts[bits] == 0) --bits;
+    int bits = list_.size > 0 ? bit_width(list_.highest - list_.lowest) : 0;
     while (bits > 0) {
       const int now = bits > 32 ? bits - 32 : bits;
       const Pairs<uint32_t> sorted =

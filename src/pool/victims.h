@@ -111,7 +111,7 @@ EMBERKV_SHARED bool sample_candidates(Team& team, const Pool& pool, uint32_t n, 
     const Strips strips(team, pool, draw);
     return team.sum(n, [&](size_t j) -> uint64_t {
       if (draw > 0 && rows[j] != kNoRow) return 0;
-      const Candidate coldest = strips.coldest(static_cast<uint32_t>(j), n, large ? 16 : 1);
+      const Candidate coldest = strips.coldest(static_cast<uint32_t>(j), n, large ? 8 : 1);
       rows[j] = coldest.row;
       scores[j] = coldest.score;
       return coldest.row == kNoRow ? 1 : 0;

@@ -9,14 +9,14 @@
 namespace emberkv::detail {
 
 template <class T>
-struct BlockSums {
+struct PrefixSums {
   T before;
   T total;
 };
 
 /// All threads of a block of whole warps must call it.
 template <class T>
-__device__ BlockSums<T> sum_over_block(T own) {
+__device__ PrefixSums<T> sum_over_block(T own) {
   using WarpScan = cub::WarpScan<T>;
   __shared__ typename WarpScan::TempStorage storage[kWarpSize];
   __shared__ T of_warps[kWarpSize];

@@ -41,7 +41,7 @@ class CudaTeam {
                               blocks_.count * block_warps);
     begin_pass();
     const WarpStretch::Survey survey = stretch.survey(value);
-    const BlockSums<uint64_t> sums = sum_over_team(survey.sum);
+    const PrefixSums<uint64_t> sums = sum_over_team(survey.sum);
     stretch.visit(survey, sums.before, value, visit);
     return sums.total;
   }
@@ -132,7 +132,7 @@ class CudaTeam {
     }
   }
 
-  __device__ BlockSums<uint64_t> sum_over_team(uint64_t own) {
+  __device__ PrefixSums<uint64_t> sum_over_team(uint64_t own) {
     const auto in_block = sum_over_block(own);
     if (threadIdx.x == 0) blocks_.reports[blocks_.own].total = in_block.total;
     blocks_.barrier();

@@ -4,7 +4,7 @@
 
 #include <cub/warp/warp_scan.cuh>
 
-#include "emberkv/detail/backend/cuda_passes.cuh"
+#include "src/backend/cuda/block_sums.cuh"
 
 namespace emberkv::detail {
 
@@ -48,8 +48,6 @@ class WarpStretch {
   template <class Value, class Visit>
   __device__ void visit(const Survey& seen, uint64_t before, const Value& value,
                         const Visit& visit) const {
-    using Scan = cub::WarpScan<uint64_t>;
-    __shared__ Scan::TempStorage storage[kWarpSize];
     if (__all_sync(kAllLanes, seen.sum == 0)) return;
     before = __shfl_sync(kAllLanes, before, 0);
     for (uint32_t round = 0; round < rounds_; round += kAtOnce) {
@@ -63,13 +61,9 @@ class WarpStretch {
       }
 #pragma unroll
       for (uint32_t k = 0; k < kAtOnce; ++k) {
-        const uint64_t own = values[k];
-        if (!__any_sync(kAllLanes, own != 0)) continue;
-        uint64_t in_round = 0;
-        uint64_t total = 0;
-        Scan(storage[threadIdx.x / kWarpSize]).ExclusiveSum(own, in_round, total);
-        if (own != 0) visit(item(round + k), own, before + in_round);
-        before += total;
+        const PrefixSums<uint64_t> sums = sum_over_warp(values[k]);
+        if (values[k] != 0) visit(item(round + k), values[k], before + sums.before);
+        before += sums.total;
       }
     }
   }
@@ -79,6 +73,24 @@ class WarpStretch {
 
   __device__ static uint32_t bit_of(uint32_t round) { return round < 32 ? 1U << round : 0; }
   __device__ uint32_t item(uint32_t round) const { return first_ + round * kWarpSize; }
+
+  /// Most values are two flags, one in each half. Votes count those much faster than shuffles do.
+  __device__ static PrefixSums<uint64_t> sum_over_warp(uint64_t own) {
+    constexpr uint64_t kFlags = uint64_t{1} << 32 | 1;
+    if (__all_sync(kAllLanes, (own & ~kFlags) == 0)) {
+      const uint32_t low = __ballot_sync(kAllLanes, (own & 1) != 0);
+      const uint32_t high = __ballot_sync(kAllLanes, own > 1);
+      const auto count = [&](uint32_t lanes) {
+        return static_cast<uint64_t>(__popc(high & lanes)) << 32 | __popc(low & lanes);
+      };
+      return {count((1U << threadIdx.x % kWarpSize) - 1), count(kAllLanes)};
+    }
+    using Scan = cub::WarpScan<uint64_t>;
+    __shared__ Scan::TempStorage storage[kWarpSize];
+    PrefixSums<uint64_t> sums{};
+    Scan(storage[threadIdx.x / kWarpSize]).ExclusiveSum(own, sums.before, sums.total);
+    return sums;
+  }
 
   /// Past the end it asks for the last item again, because a branch would hold the loads apart.
   template <class Value>

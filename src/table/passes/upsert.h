@@ -83,8 +83,7 @@ EMBERKV_SHARED void end_use(Team& team, Root& root, uint32_t uses, const InsertC
     EMBERKV_ASSERT(pool.size <= pool.capacity);
     pool.uses_since_decay = decays ? 0 : pool.uses_since_decay + uses;
     if (decays) ++pool.halvings;
-    // An epoch can be set back, and the clock's low half wraps.
-    if (pool.score_now() <= pool.shortlist.highest) pool.shortlist.forget();
+    if (pool.undercuts_shortlist()) pool.shortlist.forget();
     ++pool.clock;
 
     Counters& counters = root.counters;

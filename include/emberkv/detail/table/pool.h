@@ -66,6 +66,9 @@ struct Pool {
     return policy == Policy::kEpochLru ? Score{epoch} << 32 | (clock & kLowHalf) : clock;
   }
 
+  /// An epoch can be set back, and the clock's low half wraps.
+  EMBERKV_SHARED bool undercuts_shortlist() const { return score_now() <= shortlist.highest; }
+
   /// A key's score after a use. A new key's old score is its count of refused uses.
   EMBERKV_SHARED Score score_after(Score old, const Uses& uses, size_t position) const {
     switch (policy) {

@@ -31,7 +31,8 @@ struct Shortlist {
   uint32_t size;
   uint32_t next;  // The entries before this one were evicted, used or pinned.
   uint32_t shift;
-  Score highest;      // No entry had a higher score, and every use since has given a higher one.
+  Score lowest;   // No entry, and no row that was left out unless for its pins, had a lower score.
+  Score highest;  // No entry had a higher score, and every use since has given a higher one.
   Score pinned_from;  // The rows that were pinned are left out below this score.
 
   /// How far below highest + 1 the coldest row is that was unpinned since the last eviction, or 0.
