@@ -1,6 +1,7 @@
 // The two sums of rows that training needs. A backend walks the rows in the way that suits it, and
 // the objects that it is given say where they are and what becomes of each sum. Rows are cut into
-// `pieces`, and the order of the additions depends on nothing but the arguments.
+// `pieces`, and the order of the additions depends on nothing but the arguments. For a run it does
+// not depend on where the run lies, so training gives the same bits whichever rows the ids have.
 //
 // sum_bags(shape, pooler) sums the *bags* of several *lists*. A bag is some consecutive items of
 // its list, and each bag begins where the one before it ends. The pooler has:
@@ -27,7 +28,8 @@
 //   section_at(entry)              What some consecutive entries share, up to its member `end`.
 //   fetch(entry, end of entries)   The loads that need no section, so that many can be in flight.
 //   term(section, entry, fetched)  Its Term.
-//   begins_run(section, entry)
+//   continues_run(section, entry, n)
+//                                  Whether the n entries before this one are of its run.
 //   load(term, piece), widen(term, raw)
 //
 // and `sink` has:
@@ -144,8 +146,8 @@ class EntryPlanner {
   }
 
   /// For an entry of the latest section.
-  EMBERKV_SHARED bool begins_run(uint32_t entry) const {
-    return terms_.begins_run(section_, entry);
+  EMBERKV_SHARED bool continues_run(uint32_t entry, uint32_t n) const {
+    return terms_.continues_run(section_, entry, n);
   }
 
  private:

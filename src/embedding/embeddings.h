@@ -125,7 +125,8 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     guard.at_most("the number of kept ids", backlog_.ids(), "that of the norms", size);
     fill(guard.queue(), norms, size, 0.0F);
     if (backlog_.empty()) return;
-    sum_backlog(guard, scaling, StoreNorm{{}, norms});
+    const Record& record = grouped_backlog(guard).scratch.step.record;
+    sum_backlog(guard, scaling, StoreNorm{{}, norms, record.runs.positions});
   }
 
   std::vector<DistinctIds> count_kept(Stream stream) override {

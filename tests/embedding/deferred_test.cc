@@ -159,7 +159,7 @@ TEST_P(Deferred, TheNormAndAFoldSeeEachIdsSumButNoPaddingOrFrozenTable) {
   trainer.keep({{0, {1, 2, 0}}, {1, {1, 2}}}, {{1, 6, 50}, {50, 50}});
   trainer.keep({{0, {2, 1}}}, {{-2, 2}});
   EXPECT_EQ(trainer.norm(7), 5);
-  EXPECT_THAT(trainer.fold(2), ElementsAre(1, 2));
+  EXPECT_THAT(trainer.fold(2), ElementsAre(2, 1)) << "in the order of their last uses";
   EXPECT_EQ(trainer.norm(2), 10);
   trainer.keep({{1, {1, 2}}}, {{50, 50}});
   trainer.apply();

@@ -277,5 +277,26 @@ TEST_P(Training, AStepScalesItsGradientsAndDropsThemIfTheScaleIsNotFinite) {
   EXPECT_EQ(trainer.embeddings.progress(0).steps, 1U);
 }
 
+TEST_P(Training, GivesTheSameBitsWhicheverRowsTheIdsHave) {
+  std::mt19937 random(5);
+  for (const std::size_t dim : {1, 8, 33, 128, 300}) {
+    const std::vector tables = {table_with(options(3000, dim), RowwiseAdagrad{{0.1F}})};
+    Trainer first(tables);
+    Trainer second(tables);
+    Keys ids = sequence(0, 3000);
+    first.forward({{0, ids}});
+    std::shuffle(ids.begin(), ids.end(), random);
+    second.forward({{0, ids}});
+    for (const std::size_t count : {100, 20'000}) {
+      const Features features = {random_ids(random, 0, count, 3000, Pooling::kSum),
+                                 {0, Keys(count / 5, 7)}};
+      const Matrices gradients = random_gradients(random, tables, features);
+      first.train(features, gradients);
+      second.train(features, gradients);
+    }
+    EXPECT_TRUE(bits_of(first.rows(ids)) == bits_of(second.rows(ids))) << "dim " << dim;
+  }
+}
+
 }  // namespace
 }  // namespace emberkv::testing

@@ -195,7 +195,7 @@ void sum_runs(ThreadPool& threads, uint32_t pieces, const Terms& terms, const Si
   const Range all = terms.entries();
   const auto next_start = [&](size_t offset) {
     auto entry = static_cast<uint32_t>(all.begin + offset);
-    while (entry < all.end && !terms.begins_run(terms.section_at(entry), entry)) ++entry;
+    while (entry < all.end && terms.continues_run(terms.section_at(entry), entry, 1)) ++entry;
     return entry;
   };
   const size_t n = all.end - all.begin;

@@ -68,6 +68,7 @@ cuda_library(
         "block_sums.cuh",
         "join_parts.cuh",
         "queue.cuh",
+        "run_chunks.cuh",
         "run_plan.cuh",
         "side_stream.h",
         "sum_bags.cuh",

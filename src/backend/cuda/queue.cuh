@@ -55,7 +55,8 @@ class CudaQueue : public CudaPasses {
     Arena arena(temporary.memory);
     const gpu::RunPlan plan(shape, sizeof(typename Terms::Sums), arena);
     const size_t entries = plan.block_entries();
-    const size_t shared_bytes = (entries + 1) * sizeof(Term) + entries * sizeof(typename Sink::Job);
+    const size_t shared_bytes =
+        plan.planned_entries() * (sizeof(Term) + sizeof(typename Sink::Job));
     enqueue(shape.pieces > kWarpSize ? gpu::walk_kernel<true, Terms, Sink>
                                      : gpu::walk_kernel<false, Terms, Sink>,
             {divide_up(shape.most_entries, entries), kBlockThreads, shared_bytes}, plan, terms,

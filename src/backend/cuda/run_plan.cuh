@@ -1,10 +1,16 @@
 // How the GPU does sum_runs: see backend/sums.h.
 //
-// The entries are cut into equal *tiles*, whatever their runs, and a lane group walks each. A run
-// that lies within a tile goes straight to the sink. One that crosses an edge leaves a *part* in
-// each of its tiles, and a second kernel joins those for the tile in which the run ends. The
-// parts hold most entries of a skewed batch, and a second sum of the same terms does not read those
-// again.
+// Each run is cut into *chunks* of equal length, counted from its own start, so that its sum does
+// not depend on where it lies. The entries are cut into *tiles* of that length too, and a lane
+// group walks the chunks that begin in its tile:
+//
+//   runs     a b b c c c c c c c c c d e e f
+//   chunks   a|b b|c c c c|c c c c|c|d|e e|f
+//   tiles    0 0 0 0 1 1 1 1 2 2 2 2 3 3 3 3
+//
+// A run of one chunk goes straight to the sink. A longer one leaves a *part* for each chunk, in
+// consecutive tiles, and a second kernel joins those for the last. The parts hold most entries of a
+// skewed batch, and a second sum of the same terms does not read those again.
 #pragma once
 
 #include <algorithm>
@@ -40,6 +46,9 @@ struct RunPlan {
   }
 
   EMBERKV_SHARED uint32_t block_entries() const { return tile * (kBlockThreads >> lane_bits); }
+
+  /// A block's last chunk may reach into the next block's first tile.
+  EMBERKV_SHARED uint32_t planned_entries() const { return block_entries() + kWarpSize; }
 
   /// In a block of the second kernel. More would only wait while it joins a long run.
   uint32_t join_threads() const { return std::clamp(32U << lane_bits, 128U, kMostJoinThreads); }

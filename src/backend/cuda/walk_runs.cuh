@@ -1,7 +1,7 @@
 // The first kernel of sum_runs, which walks the tiles: see run_plan.cuh.
 #pragma once
 
-#include "src/backend/cuda/run_plan.cuh"
+#include "src/backend/cuda/run_chunks.cuh"
 
 namespace emberkv::detail::gpu {
 
@@ -26,7 +26,7 @@ struct Lane {
   uint32_t pieces;
 };
 
-/// A lane group's walk through one tile.
+/// A lane group's walk through the chunks that begin in one tile.
 template <class Terms, class Sink>
 struct TileWalk {
   using Sums = typename Terms::Sums;
@@ -43,27 +43,30 @@ struct TileWalk {
     Sums sums[kEach];
     bool ended = true;
 #pragma unroll 1
-    for (uint32_t k = 0; k < plan.tile; k += kInFlight) {
+    for (uint32_t k = 0; __any_sync(kAllLanes, k < count); k += kInFlight) {
       typename Terms::Raw raw[kInFlight][kEach];
       typename Sink::Held held[kInFlight][kEach];
 #pragma unroll
       for (int u = 0; u < kInFlight; ++u) {
+        const uint32_t own = lesser(k + u, count - 1);  // A branch would hold the loads apart.
         lane.for_all([&](int p, uint32_t piece) {
-          raw[u][p] = terms.load(own_terms[k + u], piece);
-          if (jobs[k + u].to != nullptr) held[u][p] = sink.load(jobs[k + u], piece);
+          raw[u][p] = terms.load(own_terms[own], piece);
+          if (jobs[own].to != nullptr) held[u][p] = sink.load(jobs[own], piece);
         });
       }
 #pragma unroll
       for (int u = 0; u < kInFlight; ++u) {
-        const Term term = own_terms[k + u];
+        const bool walks = k + u < count;
+        const uint32_t own = lesser(k + u, count - 1);
+        const Term term = own_terms[own];
         lane.for_all([&](int p, uint32_t /*piece*/) {
           if (ended) sums[p] = filled_with<Sums>(nothing<float>());
-          add_to(sums[p], terms.widen(term, raw[u][p]), term.factor);
+          if (walks) add_to(sums[p], terms.widen(term, raw[u][p]), term.factor);
         });
         ended = term.ends_run();
-        if (!__any_sync(kAllLanes, ended)) continue;
-        const Job job = jobs[k + u];
-        finish(lane, job, job.to != nullptr && !carried, held[u], sums);
+        if (!__any_sync(kAllLanes, walks && ended)) continue;
+        const Job job = jobs[own];
+        finish(lane, job, walks && job.to != nullptr && !carried, held[u], sums);
         if (ended && carried) {
           leave_part(lane, true, sums);
           note_arrival(Arrival::kEnds, job);
@@ -104,10 +107,10 @@ struct TileWalk {
   /// Points the terms that went into a part at that part, so that walking them reads one row.
   /// Returns whether the warp has any run to end.
   __device__ bool skip_parts(bool carried) const {
-    uint32_t ends = 0;
-    for (uint32_t k = 0; k < plan.tile; ++k) ends |= own_terms[k].ends_run() ? 1U << k : 0;
-    for (uint32_t k = lane_group.rank; k < plan.tile; k += lane_group.size) {
-      const bool in_head = carried && (ends & ((1U << k) - 1)) == 0;
+    uint64_t ends = 0;
+    for (uint32_t k = 0; k < count; ++k) ends |= own_terms[k].ends_run() ? uint64_t{1} << k : 0;
+    for (uint32_t k = lane_group.rank; k < count; k += lane_group.size) {
+      const bool in_head = carried && (ends & ((uint64_t{1} << k) - 1)) == 0;
       if (in_head || ends >> k == 0) {
         own_terms[k].row = reinterpret_cast<const std::byte*>(open_part(in_head));
       }
@@ -118,8 +121,8 @@ struct TileWalk {
 
   /// Wider rows are summed twice, the second time from the cache.
   __device__ void wide(bool carried) const {
-    for (uint32_t begin = 0, end = 1; begin < plan.tile; begin = end++, carried = false) {
-      while (end < plan.tile && !own_terms[end - 1].ends_run()) ++end;
+    for (uint32_t begin = 0, end = 1; begin < count; begin = end++, carried = false) {
+      while (end < count && !own_terms[end - 1].ends_run()) ++end;
       const auto sum_of = [&](uint32_t piece) {
         auto sums = filled_with<Sums>(nothing<float>());
 #pragma unroll 4
@@ -160,6 +163,7 @@ struct TileWalk {
   uint32_t number;
   Term* own_terms;
   const Job* jobs;
+  uint32_t count;  // Of its entries.
   float scale;
 };
 
@@ -171,46 +175,55 @@ constexpr int walkers_at_once() {
   return kAllRegisters / (kBlockThreads * registers);
 }
 
-/// Its shared memory has a Term and a Job for each of the block's entries, and one more Term.
+/// Its shared memory has a Term and a Job for each of the plan's planned_entries().
 template <bool kWide, class Terms, class Sink>
 __global__ void __launch_bounds__(kBlockThreads, walkers_at_once<kWide, Terms, Sink>())
     walk_kernel(const __grid_constant__ RunPlan plan, const __grid_constant__ Terms terms,
                 const __grid_constant__ Sink sink) {
   using Job = typename Sink::Job;
   extern __shared__ Term planned[];
-  const uint32_t size = plan.block_entries();
-  Job* jobs = reinterpret_cast<Job*>(planned + size + 1);
+  __shared__ RunEnds ends;
+  const uint32_t size = plan.planned_entries();
+  Job* jobs = reinterpret_cast<Job*>(planned + size);
   await_earlier_kernel();
   const Range all = terms.entries();
-  if (size_t{blockIdx.x} * size >= all.end - all.begin) return;
-  const uint32_t first = all.begin + blockIdx.x * size;
+  if (size_t{blockIdx.x} * plan.block_entries() >= all.end - all.begin) return;
+  const uint32_t first = all.begin + blockIdx.x * plan.block_entries();
 
   // The last entry, which ends a run, stands in for those beyond it.
   const auto entry_at = [&](uint32_t k) { return lesser(first + k, all.end - 1); };
-  typename Terms::Fetched fetched[kMostEntriesAThread];
+  constexpr uint32_t kRounds = kMostEntriesAThread + 1;
+  typename Terms::Fetched fetched[kRounds];
 #pragma unroll
-  for (uint32_t u = 0, k = threadIdx.x; u < kMostEntriesAThread; ++u, k += kBlockThreads) {
+  for (uint32_t u = 0, k = threadIdx.x; u < kRounds; ++u, k += kBlockThreads) {
     if (k < size) fetched[u] = terms.fetch(entry_at(k), all.end);
   }
   EntryPlanner planner(terms, sink);
+  if (threadIdx.x / kWarpSize == kBlockWarps - 1) {  // It has the least to plan.
+    planner.seek(first);
+    const uint32_t place = place_in_run(planner, first);
+    if (threadIdx.x % kWarpSize == 0) ends.place_of_first = place;
+  }
   if (threadIdx.x < size) planner.seek(entry_at(threadIdx.x));
 #pragma unroll 1
   for (uint32_t k = threadIdx.x; k < size; k += kBlockThreads) {
-    planner.plan(entry_at(k), fetched[0], planned[k + 1], jobs[k]);
+    planner.plan(entry_at(k), fetched[0], planned[k], jobs[k]);
 #pragma unroll
-    for (uint32_t u = 1; u < kMostEntriesAThread; ++u) fetched[u - 1] = fetched[u];
+    for (uint32_t u = 1; u < kRounds; ++u) fetched[u - 1] = fetched[u];
     if (first + k >= all.end) jobs[k] = {};
-    if (k == 0) planned[0].tag = planner.begins_run(first) ? Term::kEndsRun : 0;
+    const uint32_t word = __ballot_sync(kAllLanes, planned[k].ends_run());
+    if (k % kWarpSize == 0) ends.words[k / kWarpSize] = word;
   }
   __syncthreads();
 
-  const uint32_t offset = (threadIdx.x >> plan.lane_bits) * plan.tile;
+  const uint32_t edge = (threadIdx.x >> plan.lane_bits) * plan.tile;
   const uint32_t number = (blockIdx.x * kBlockThreads + threadIdx.x) >> plan.lane_bits;
-  const TileWalk<Terms, Sink> walk{
-      plan,          terms,        sink, plan.lane_group(), number, planned + 1 + offset,
-      jobs + offset, terms.scale()};
-  const bool carried = !planned[offset].ends_run();
-  if (!carried && first + offset < all.end) walk.note_arrival(RunPlan::Arrival::kNone);
+  const auto [begin, carried] = ends.first_chunk(edge, plan.tile);
+  const uint32_t count = ends.first_chunk(edge + plan.tile, plan.tile).entry - begin;
+  const TileWalk<Terms, Sink> walk{plan,         terms,           sink,         plan.lane_group(),
+                                   number,       planned + begin, jobs + begin, count,
+                                   terms.scale()};
+  if (!carried && first + edge < all.end) walk.note_arrival(RunPlan::Arrival::kNone);
   if (kWide && plan.pieces > 2 * kWarpSize) return walk.wide(carried);
   if (!plan.has_parts || walk.skip_parts(carried)) walk.template narrow<kWide ? 2 : 1>(carried);
 }

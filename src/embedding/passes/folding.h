@@ -6,18 +6,21 @@
 
 namespace emberkv::detail {
 
-/// A team's program that numbers the runs of one slice, in `rows`, and counts them.
+/// A team's program that numbers the runs of one slice, in `rows`, and counts them. It goes by
+/// their last positions, which do not depend on the rows that the ids have.
 struct NumberRuns : Step {
   template <class Team>
   EMBERKV_SHARED void operator()(Team& team, size_t job) const {
     const Slice slice = record.valid() ? batch_layout.slice(job) : Slice{};
+    uint32_t* leaders = spare_of(slice);  // By position: its entry if that leads, and else kNoRow.
+    team.for_each(slice.size, [&](size_t i) {
+      const auto entry = static_cast<uint32_t>(slice.first + i);
+      leaders[record.runs.positions[entry] - slice.first] = leads(entry, slice) ? entry : kNoRow;
+    });
     const uint64_t count = team.scan(
-        slice.size,
-        [&](size_t i) -> uint64_t {
-          return leads(static_cast<uint32_t>(slice.first + i), slice) ? 1 : 0;
-        },
+        slice.size, [&](size_t i) -> uint64_t { return leaders[i] != kNoRow ? 1 : 0; },
         [&](size_t i, uint64_t, uint64_t before) {
-          rows[slice.first + i] = static_cast<uint32_t>(before);
+          rows[leaders[i]] = static_cast<uint32_t>(before);
         });
     team.finish([&] { counts[job] = count; });
   }

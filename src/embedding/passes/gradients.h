@@ -42,8 +42,9 @@ struct GradientTerms : Step {
             picky ? trainer : nullptr};
   }
 
-  EMBERKV_SHARED bool begins_run(const Section& section, uint32_t entry) const {
-    return entry == batch_layout.starts[section.fields.begin] || ends_run(entry - 1, section.end);
+  EMBERKV_SHARED bool continues_run(const Section& section, uint32_t entry, uint32_t n) const {
+    return n <= entry - batch_layout.starts[section.fields.begin] &&
+           record.runs.keys[entry - n] == record.runs.keys[entry];
   }
 
   EMBERKV_SHARED Fetched fetch(uint32_t entry, uint32_t end) const {
@@ -151,10 +152,10 @@ struct PlainSink {
   EMBERKV_SHARED static Held load(const Job& /*job*/, uint32_t /*piece*/) { return {}; }
 };
 
-/// Leaves the norm of each run's sum at its last entry.
+/// Leaves the norm of each run's sum at its last position, which does not depend on its row.
 struct StoreNorm : PlainSink {
   EMBERKV_SHARED Job job(uint32_t /*slice*/, uint32_t entry) const {
-    return {reinterpret_cast<std::byte*>(norms + entry)};
+    return {reinterpret_cast<std::byte*>(norms + positions[entry])};
   }
 
   template <class Sums>
@@ -170,6 +171,7 @@ struct StoreNorm : PlainSink {
   }
 
   float* norms;
+  const uint32_t* positions;  // By entry.
 };
 
 /// Leaves each run's sum at place(slice, entry).
