@@ -53,6 +53,16 @@ cc_library(
     ],
 )
 
+# emberkv/disk_store.h: a store on RocksDB, which //bazel:rocksdb names.
+cc_library(
+    name = "disk_store",
+    implementation_deps = ["//src/disk_store"],
+    deps = [
+        ":emberkv",
+        "//include:disk_store",
+    ],
+)
+
 # emberkv/peers.h: other systems' files.
 cc_library(
     name = "peers",

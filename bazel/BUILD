@@ -1,4 +1,5 @@
 load("@emberkv_cuda//:toolkit.bzl", "ARCHS", "NVCC")
+load("@rules_cc//cc:defs.bzl", "cc_library")
 load(":flags.bzl", "bool_flag", "list_flag")
 
 package(default_visibility = ["//visibility:public"])
@@ -18,6 +19,17 @@ config_setting(
 list_flag(
     name = "cuda_archs",
     build_setting_default = ARCHS,
+)
+
+# The RocksDB that //:disk_store links. By default it is the system's.
+label_flag(
+    name = "rocksdb",
+    build_setting_default = ":system_rocksdb",
+)
+
+cc_library(
+    name = "system_rocksdb",
+    linkopts = ["-lrocksdb"],
 )
 
 # Warnings are errors in this workspace, but not for those who depend on it.

@@ -49,5 +49,10 @@ package(default_visibility = ["//visibility:public"])
                 "gtest",
             ],
         ),
+        (
+            "rocksdb",
+            ["include/rocksdb/c.h"],
+            ["rocksdb"],
+        ),
     ]
 ]

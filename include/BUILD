@@ -23,6 +23,7 @@ cc_library(
         ["emberkv/**/*.h"],
         exclude = CHECKPOINT + CUSTOM + KERNEL + [
             "emberkv/**/embedding*.h",
+            "emberkv/disk_store.h",
             "emberkv/serving.h",
         ],
     ),
@@ -68,6 +69,14 @@ cc_library(
     strip_include_prefix = "/include",
     visibility = ["//:__subpackages__"],
     deps = [":checkpoint"],
+)
+
+cc_library(
+    name = "disk_store",
+    hdrs = ["emberkv/disk_store.h"],
+    strip_include_prefix = "/include",
+    visibility = ["//:__subpackages__"],
+    deps = [":api"],
 )
 
 MERLIN_CORE = [

@@ -16,13 +16,6 @@ using detail::Access;
 using detail::TableLock;
 using ::testing::Each;
 
-void on_threads(int count, const std::function<void(int)>& body) {
-  std::vector<std::thread> threads;
-  threads.reserve(count);
-  for (int t = 0; t < count; ++t) threads.emplace_back(body, t);
-  for (std::thread& thread : threads) thread.join();
-}
-
 EMBERKV_SUITE(Concurrency);
 
 TEST_P(Concurrency, AReaderNeverSeesHalfAWrite) {
@@ -119,10 +112,10 @@ TEST(TheLock, KeepsEachKindOfHolderFromWhatItMustNotOverlap) {
   int rows = 0;
   int scratch = 0;
   on_threads(4, [&](int t) {
-    for (int i = 0; i < 2000; ++i) {
-      const auto access = static_cast<Access>((i + t) % 4);
+    for (int i = 0; i < 2500; ++i) {
+      const auto access = static_cast<Access>((i + t) % 5);
       const TableLock::Guard guard(lock, access);
-      if (access == Access::kWrite) ++rows;
+      if (overlaps_nothing(access)) ++rows;
       if (access == Access::kWrite || access == Access::kReadAlone) ++scratch;
       const int seen = rows + (access == Access::kSave ? 0 : scratch);
       std::this_thread::yield();
@@ -130,7 +123,7 @@ TEST(TheLock, KeepsEachKindOfHolderFromWhatItMustNotOverlap) {
       EXPECT_EQ(rows + (access == Access::kSave ? 0 : scratch), seen);
     }
   });
-  EXPECT_EQ(rows, 2000);
+  EXPECT_EQ(rows, 4000);
   EXPECT_EQ(lock.writes(), 2000U);
   EXPECT_EQ(scratch, 4000);
 }

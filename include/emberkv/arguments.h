@@ -122,9 +122,17 @@ struct TierStatistics {
   std::uint64_t bytes_moved_in = 0;
 };
 
+/// Counters for Options::store. Without one, all are 0.
+struct StoreStatistics {
+  std::uint64_t size = 0;    ///< How many of Statistics::size are only in the store.
+  std::uint64_t reads = 0;   ///< Keys that were asked of it, new ones included.
+  std::uint64_t hits = 0;    ///< Keys that came back from it into the table.
+  std::uint64_t writes = 0;  ///< Keys that were sent to it, because they were new or had changed.
+};
+
 /// What HashTable::statistics() returns. The counters run from when the table was made.
 struct Statistics {
-  std::size_t size = 0;      ///< Keys in the table now.
+  std::size_t size = 0;      ///< Keys in the table now, and in its store.
   std::size_t capacity = 0;  ///< Keys that it can hold without growing.
 
   /// Occurrences of keys that were in the table when their call began, and of keys that were not.
@@ -153,6 +161,8 @@ struct Statistics {
   /// from the last 16 calls that evicted, or fewer if they were large. It is empty until the first
   /// eviction, and in a table that cannot expire keys.
   std::optional<double> victim_age = {};
+
+  StoreStatistics store = {};
 };
 
 }  // namespace emberkv

@@ -134,6 +134,10 @@ struct Overrides {
 
   /// If the checkpoint has no ages, its keys count as used in its last epoch.
   std::optional<bool> track_age = {};
+
+  /// An Options::store for each table that the load makes, or none. A table that had a store and
+  /// gets none holds all its keys itself, and grows rather than evict, unless you give a capacity.
+  std::vector<std::shared_ptr<Store>> stores = {};
 };
 
 /// Describes one table of a checkpoint.
@@ -151,6 +155,7 @@ struct TableInfo {
   std::uint64_t size = 0;     ///< Keys in the table.
   std::uint64_t entries = 0;  ///< Keys in the files: for a delta, those that are new or changed.
   std::uint64_t erased = 0;   ///< Keys that a delta removes.
+  bool had_store = false;     ///< If so, its size may exceed its capacity.
 };
 
 /// Describes a checkpoint. A *chain* is a full checkpoint and the deltas that follow it.

@@ -6,7 +6,7 @@
 // scatter() may have changed some rows.
 //
 // These calls wait and throw as HashTable's do. They also throw InvalidArgument if the table is on
-// a GPU and nvcc did not compile the calling file.
+// a GPU and nvcc did not compile the calling file. Only scatter() serves a table with a store.
 #pragma once
 
 #include "emberkv/detail/table/hooks.h"

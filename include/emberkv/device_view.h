@@ -16,8 +16,12 @@ namespace emberkv {
 template <class Value>
 class DeviceView {
  public:
-  /// Makes a view of `table`. Call it on the host; it does not wait or allocate.
-  explicit DeviceView(HashTable<Value>& table) : root_(table.core().root()) {}
+  /// Makes a view of `table`. Call it on the host; it does not wait or allocate. Throws
+  /// InvalidArgument if the table has a store, whose keys a kernel cannot reach.
+  explicit DeviceView(HashTable<Value>& table) : root_(table.core().root()) {
+    if (table.core().options().store == nullptr) return;
+    throw InvalidArgument("DeviceView: the table has a store. Use the addresses that find gives");
+  }
 
   /// Returns the key's row number, or kNoRow if the key is absent.
   EMBERKV_SHARED RowNumber row_number(Key key) const { return root_->index.find(key); }

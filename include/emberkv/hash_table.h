@@ -6,11 +6,13 @@
 #include <memory>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "emberkv/arguments.h"
 #include "emberkv/detail/table_core.h"
 #include "emberkv/errors.h"
 #include "emberkv/options.h"
+#include "emberkv/store.h"
 
 namespace emberkv {
 
@@ -33,6 +35,7 @@ namespace emberkv {
 ///   being captured in a CUDA graph and the call may wait or grow the table.
 /// - OutOfMemory: the allocator cannot supply scratch memory, or the memory to grow.
 /// - DeviceError: CUDA reports a failure, or one was pending on the calling thread.
+/// - StoreError, or what a Store of your own throws: Options::store has failed. No key is lost.
 /// - Error: the call would deadlock, as one made from inside the table's allocator would.
 ///
 /// After InvalidArgument or OutOfMemory the table is as it was. docs/contract.md has the details.
@@ -199,7 +202,8 @@ class HashTable {
   }
 
   /// Removes the `n` unpinned keys with the lowest scores, or all if there are fewer, and writes
-  /// them to `evicted`, unsorted. `evicted` needs room for min(n, max_capacity()) entries.
+  /// them to `evicted`, unsorted. `evicted` needs room for min(n, max_capacity()) entries. Throws
+  /// InvalidArgument if the table has a store.
   void evict(std::size_t n, const Entries<Value>& evicted, Stream stream = nullptr) {
     core_->evict(n, detail::untyped(evicted), stream);
   }
@@ -207,7 +211,8 @@ class HashTable {
   /// Removes every key and pin. The capacity, clock, epoch and statistics stay.
   void clear(Stream stream = nullptr) { core_->clear(stream); }
 
-  // Prefetching. It does nothing unless Options::hbm_budget leaves some rows in host memory.
+  // Prefetching. With Options::store, it waits to learn which keys are absent, and starts to read
+  // those from the store. The rest applies if Options::hbm_budget leaves some rows in host memory.
 
   /// Starts to copy these keys' rows from host memory to GPU memory, where they replace rarely used
   /// rows. It reads only batch.keys, and changes no call's result. Give it a stream of its own, so
@@ -231,10 +236,23 @@ class HashTable {
 
   /// Writes to `out` the keys of `page` that match `filter`, in order of row number. `out` needs
   /// room for page.size entries. Pages that cover [0, capacity()) give each key once, if no key is
-  /// inserted or removed between them.
+  /// inserted or removed between them. Throws InvalidArgument with a store: use export_all().
   void export_batch(Page page, const Entries<Value>& out, const Filter& filter = {},
                     const Context& context = {}) const {
     core_->export_batch(page, {filter}, detail::untyped(out), context);
+  }
+
+  /// For a table with a store: calls visit(key, score, row) on the host for each of its keys, in no
+  /// fixed order. Waits. Throws Error if the table is written to meanwhile, and InvalidArgument if
+  /// it has no store.
+  template <class Visit>
+  void export_all(const Visit& visit, Stream stream = nullptr) const {
+    const detail::EntryCursor next = core_->export_all(stream);
+    Key key = 0;
+    Score score = 0;
+    std::vector<Value> row(dim());
+    while (next({nullptr, &key, row.data(), &score}, 1) > 0)
+      visit(key, score, std::as_const(row).data());
   }
 
   /// Writes to `count` how many keys match `filter`.

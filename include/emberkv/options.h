@@ -9,6 +9,11 @@
 
 namespace emberkv {
 
+class Store;
+namespace detail {
+struct StoreOrigin;
+}
+
 /// Where a table keeps its data and runs its calls. A GPU table never falls back to the CPU.
 enum class Device { kGpu, kCpu };
 
@@ -94,6 +99,13 @@ struct Options {
   /// Records the epoch of each key's last use, for 4 bytes a key. HashTable::set_epoch() and
   /// HashTable::expire() then work under every policy, and ages count epochs.
   bool track_age = false;
+
+  /// Takes the keys that the table has no room for, and gives them back when a call names them. The
+  /// table then loses and refuses nothing, but its calls wait: see store.h and docs/store.md.
+  std::shared_ptr<Store> store = nullptr;
+
+  /// Internal: set for a table that goes on from another which had a store.
+  std::shared_ptr<const detail::StoreOrigin> store_origin = nullptr;
 };
 
 }  // namespace emberkv

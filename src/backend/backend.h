@@ -89,7 +89,12 @@ enum class Access {
   kReadAlone,  // Only saves: it changes nothing that they see, but borrows the table's scratch.
   kSave,       // All but writes. It is a read that may last long, and has its own scratch.
   kWrite,      // Nothing.
+  kFetch,      // Nothing. It is a read that may move keys between the table and its store.
 };
+
+constexpr bool overlaps_nothing(Access access) {
+  return access == Access::kFetch || access == Access::kWrite;
+}
 
 inline constexpr uint32_t kBins = 256;
 inline constexpr uint32_t kNoBin = kBins;

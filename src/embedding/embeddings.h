@@ -27,6 +27,7 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   using Queue = typename Backend::Queue;
   using Base::options_, Base::tables_, Base::upload_;
   using typename Base::CheckedGuard;
+  using typename Base::ForStores;
 
  public:
   using Base::Base;
@@ -44,6 +45,7 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     if (call.lacks_features()) return;
     Record record = this->record_on(guard, call, tape, TapeContents::for_forward());
     check_may_insert(guard, call);
+    this->use_stores(guard, call, ForStores::kAdd);
 
     TapeContents contents = TapeContents::for_forward();
     contents.scores = call.contents().scores;
@@ -354,6 +356,8 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
 
   void update(const CheckedGuard& guard, const CallFeatures& call, const StepScratch& scratch,
               const Phases& phases) {
+    this->use_stores(guard, call, scratch.step,
+                     scratch.step.uses_ids ? ForStores::kAdd : ForStores::kRead);
     place(guard, call, scratch, phases);
     for (const DimGroup& dim_group : call.batch_layout().dim_groups()) {
       update_rows(guard.queue(), call, scratch.step, dim_group,

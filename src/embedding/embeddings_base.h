@@ -1,6 +1,7 @@
 // The calls of Embeddings that take no features: for handles, settings and saved state.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <mutex>
 
@@ -21,6 +22,7 @@ class EmbeddingsBase : public EmbeddingCore {
         descriptions_(tables),
         seed_(options.seed) {
     for (const TableTrainer& trainer : tables_.trainers()) table_seeds_.push_back(trainer.seed);
+    for (EmbeddingTable& table : descriptions_) table.options.store_origin = nullptr;
     survey();
   }
 
@@ -107,7 +109,8 @@ class EmbeddingsBase : public EmbeddingCore {
   }
 
   void find_state(size_t table, const Batch& batch, float* state, Stream stream) override {
-    CheckedGuard guard(tables_, "find_state", stream, Access::kReadAlone);
+    CheckedGuard guard(tables_, "find_state", stream,
+                       has_stores_ ? Access::kFetch : Access::kReadAlone);
     exchange_state(guard, table, batch, state, Checks::Usage::kOutput);
   }
 
@@ -175,6 +178,9 @@ class EmbeddingsBase : public EmbeddingCore {
   size_t max_capacity_ = 0;
   bool may_grow_ = false;
   bool only_lru_ = true;
+  const bool has_stores_ =
+      std::any_of(descriptions_.begin(), descriptions_.end(),
+                  [](const EmbeddingTable& table) { return table.options.store != nullptr; });
 
  private:
   void install(const CheckedGuard& guard, size_t table, const Optimizer& optimizer) {
@@ -199,7 +205,7 @@ class EmbeddingsBase : public EmbeddingCore {
         slots_[tables_.trainers()[t].dim_group] = true;
       }
       may_have_tiers |= tables_[t].may_have_tiers();
-      may_grow_ |= options.capacity < options.max_capacity;
+      may_grow_ |= options.store == nullptr && options.capacity < options.max_capacity;
       max_capacity_ = std::max(max_capacity_, options.max_capacity);
       only_lru_ &= options.policy == Policy::kLru;
     }
@@ -227,6 +233,8 @@ class EmbeddingsBase : public EmbeddingCore {
     guard.array("batch.scores", batch.scores, batch.size, Checks::Usage::kInput, Need::kOptional);
     guard.array("state", state, batch.size * floats, usage, Need::kRequired);
     guard.buffers(tables_[0].backend());
+    tables_[table].check_may_wait(guard, guard);
+    if (auto* backing = tables_[table].backing()) backing->bring_in(guard, batch, false);
     move_state(
         guard.queue(),
         {made.root, batch, reinterpret_cast<std::byte*>(state), usage == Checks::Usage::kInput},

@@ -6,6 +6,7 @@
 
 #include "src/embedding/embeddings_base.h"
 #include "src/embedding/input/inputs.h"
+#include "src/embedding/passes/presence.h"
 #include "src/embedding/passes/scattering.h"
 #include "src/embedding/passes/tiers.h"
 #include "src/embedding/passes/weights.h"
@@ -23,12 +24,14 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
                     const EmbeddingOptions& options)
       : Base(std::move(cores), tables, options),
         inputs_(tables_[0].backend(), this->descriptions_, tables_.trainers()),
-        prefetcher_(tables_[0].memory(), kForEmbeddings) {}
+        prefetcher_(tables_[0].memory(), kForEmbeddings),
+        presence_(tables_[0].memory().of_kind(Backend::kSharedMemory)) {}
 
   ~ReadingEmbeddings() override {
     tables_[0].when_idle([&](Stream stream) {
       prefetcher_.release(stream);
       inputs_.release(stream);
+      presence_.release(stream);
     });
   }
 
@@ -41,14 +44,18 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
   void lookup(const Input& input, const Matrices& outputs, Stream stream) override {
     CheckedGuard guard(tables_, "lookup", stream, access_for_reading(input));
     const CallFeatures& call = checked_features(guard, Purpose::kLookup, input, outputs);
-    if (!call.lacks_features()) pool(guard, input, call, {}, true);
+    if (call.lacks_features()) return;
+    use_stores(guard, call, ForStores::kRead);
+    pool(guard, input, call, {}, true);
   }
 
   void read(const Input& input, const Matrices& outputs, Tape tape, Stream stream) override {
     CheckedGuard guard(tables_, "forward", stream, access_for_reading(input));
     const CallFeatures& call = checked_features(guard, Purpose::kLookup, input, outputs);
-    if (!call.lacks_features())
-      pool(guard, input, call, record_on(guard, call, tape, call.contents()), false);
+    if (call.lacks_features()) return;
+    const Record record = record_on(guard, call, tape, call.contents());
+    use_stores(guard, call, ForStores::kAdd);  // So that the step need not evict.
+    pool(guard, input, call, record, false);
   }
 
   void weight_gradients(const Input& input, const Matrices& gradients, Tape tape, float* out,
@@ -60,6 +67,7 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     upload_.begin(tables_[0].borrow_scratch(guard, Upload::bytes_for(call)));
     step.batch_layout = upload_.put(call, step.record);
     upload_.send(guard.queue());
+    use_stores(guard, call, step, ForStores::kRead);
     weigh_rows(guard.queue(), call, {step, nullptr, out});
   }
 
@@ -69,6 +77,7 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     guard.at_most("the number of ids", call.size(), "half of kMaxBatch", kMaxBatch / 2);
     guard.outside_capture("a prefetch, which outlasts its call");
     prefetcher_.commit(guard);
+    if (call.size() > 0) use_stores(guard, call, ForStores::kReadAhead);
     const TieredTables tiered = tiered_tables(guard, call);
     if (call.size() == 0 || !tiered.present) return;
 
@@ -79,17 +88,8 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
           guard, kForEmbeddings, std::min(call.most_ids(fields), 2 * call.likely_ids(fields)));
     }
     const Moves& moves = prefetcher_.prepare(guard, call.size(), tiered.strides);
-    Step step = step_on({});
-    take_scratch(guard, [&](Arena& arena) {
-      step.record = scratch_record(arena, call);
-      upload_.begin(arena.take<std::byte>(Upload::bytes_for(call)));
-    });
-    step.batch_layout = upload_.put(call, step.record);
-
+    const Step step = note_in_scratch(guard, call, nullptr);
     const Queue& queue = guard.queue();
-    upload_.send(queue);
-    begin_record(queue, call, step.record);
-    note_ids(queue, call, {nullptr, tables_.fault(), step.record});
     fill(queue, moves.moves, call.size(), Move{});
     queue.run_teams(batch_layout.slice_count(), call.size(), PlanTableMoves{step, moves});
     tables_[0].leave_room_for_prefetch(guard);
@@ -119,7 +119,8 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     thread_local CallFeatures of_reader;
     CallFeatures& call = guard.access() == Access::kRead ? of_reader : of_writer_;
     inputs_.read(guard, purpose, input, matrices, call, [&](size_t table) {
-      return purpose == Purpose::kPrefetch && tables_[table].storage(guard).most_moves() == 0;
+      return purpose == Purpose::kPrefetch && tables_[table].backing() == nullptr &&
+             tables_[table].storage(guard).most_moves() == 0;
     });
     return call;
   }
@@ -143,6 +144,44 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
 
   Step step_on(const Record& record) const {
     return {{}, record, tables_.trainers_on_device(), tables_.fault()};
+  }
+
+  enum class ForStores { kReadAhead, kRead, kAdd };
+
+  /// Brings the call's ids in from the tables' stores, before its forward.
+  void use_stores(const CheckedGuard& guard, const CallFeatures& call, ForStores purpose) {
+    if (!this->has_stores_) return;
+    check_may_use_stores(guard);
+    use_stores(guard, call, note_in_scratch(guard, call, tables_.trainers_on_device()), purpose);
+  }
+
+  /// The same for the ids on a step's record.
+  void use_stores(const CheckedGuard& guard, const CallFeatures& call, const Step& step,
+                  ForStores purpose) {
+    if (!this->has_stores_) return;
+    check_may_use_stores(guard);
+    const size_t slices = call.batch_layout().slice_count();
+    auto* presence = reinterpret_cast<SlicePresence*>(
+        tables_[0].borrow(presence_, guard, slices * sizeof(SlicePresence)));
+    guard.queue().run_teams(slices, call.size() / kWordsAtOnce, CheckPresence{step, presence});
+    guard.queue().wait();
+
+    for (size_t s = 0; s < slices; ++s) {
+      const auto [slice, lacks_ids, lacks_padding] = presence[s];
+      auto* backing = tables_[slice.table].backing();
+      if (backing == nullptr) continue;
+      const std::optional<Key>& padding_id = this->descriptions_[slice.table].padding_id;
+      const Key* padding = padding_id ? &*padding_id : nullptr;
+      const bool stores_padding = lacks_padding && padding != nullptr && !backing->lacks(*padding);
+      if (!lacks_ids && !stores_padding) continue;
+      const Batch ids{step.record.ids + slice.first, slice.size};
+      const Key* ignored = stores_padding ? nullptr : padding;
+      if (purpose == ForStores::kReadAhead) {
+        backing->read_ahead(guard, ids, ignored);
+      } else {
+        backing->bring_in(guard, ids, purpose == ForStores::kAdd, ignored);
+      }
+    }
   }
 
   /// Writes the outputs, and the record if there is one.
@@ -195,6 +234,7 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
  private:
   /// A read in two halves borrows scratch. With two tiers, it may also commit a prefetch.
   Access access_for_reading(const Input& input) const {
+    if (this->has_stores_) return Access::kFetch;
     return this->may_have_tiers_ || input.scatters() ? Access::kReadAlone : Access::kRead;
   }
 
@@ -208,6 +248,25 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     Record record(arena, call.size(), call.columns(), {});
     record.fingerprint = call.fingerprint(this);
     return record;
+  }
+
+  static void check_may_use_stores(const CheckedGuard& guard) {
+    guard.outside_capture("a call on tables with a store, which waits");
+  }
+
+  /// Puts the call's ids on a record in the scratch and, given the trainers, their rows.
+  Step note_in_scratch(const CheckedGuard& guard, const CallFeatures& call,
+                       const TableTrainer* trainers) {
+    Step step = step_on({});
+    take_scratch(guard, [&](Arena& arena) {
+      step.record = scratch_record(arena, call);
+      upload_.begin(arena.take<std::byte>(Upload::bytes_for(call)));
+    });
+    step.batch_layout = upload_.put(call, step.record);
+    upload_.send(guard.queue());
+    begin_record(guard.queue(), call, step.record);
+    note_ids(guard.queue(), call, {trainers, tables_.fault(), step.record});
+    return step;
   }
 
   /// Runs the first half of a forward, copies any host rows into HBM, and returns the second.
@@ -249,6 +308,7 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
   CallFeatures of_writer_;
   Inputs<Backend> inputs_;
   Prefetcher<Backend> prefetcher_;
+  Scratch presence_;
 };
 
 }  // namespace emberkv::detail

@@ -141,7 +141,7 @@ class Insertion {
   /// Lists the victims.
   EMBERKV_SHARED void make_room(uint32_t excess) {
     using FromShortlist = ShortlistEviction<Team>;
-    if (FromShortlist::suits(pool_, excess) &&
+    if (goes_by_recency(pool_.policy) && FromShortlist::has_room(pool_, excess) &&
         FromShortlist(team_, pool_).take(excess, scratch_.victims)) {
       counted_.evicted = excess;  // Every new key is hotter than all of them.
     } else {

@@ -21,8 +21,8 @@ template <class Team>
 class ShortlistEviction {
  public:
   /// Whether a refill has room for this many victims.
-  EMBERKV_SHARED static bool suits(const Pool& pool, uint32_t victims) {
-    return goes_by_recency(pool.policy) && victims <= pool.size / 8;
+  EMBERKV_SHARED static bool has_room(const Pool& pool, uint32_t victims) {
+    return victims <= pool.size / 8;
   }
 
   EMBERKV_SHARED ShortlistEviction(Team& team, Pool& pool)

@@ -36,6 +36,14 @@ class Evictable {
   Score hottest_;
 };
 
+/// Calls pick(row, j) for the n coldest rows that are not held, or all, and returns how many.
+template <class Team, class Pick>
+EMBERKV_SHARED uint32_t pick_coldest(Team& team, const Pool& pool, uint32_t n, const Pick& pick) {
+  const Evictable evictable(pool);
+  Threshold threshold = find_threshold(team, pool.capacity, n, evictable);
+  return apply_threshold(team, pool.capacity, threshold, evictable, pick);
+}
+
 struct Candidate {
   RowNumber row;
   Score score;

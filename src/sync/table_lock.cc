@@ -14,7 +14,7 @@ namespace {
 // The state is one word, so that a call that need not wait only swaps it twice.
 constexpr uint64_t kOneRead = 1;
 constexpr uint64_t kOneSave = uint64_t{1} << 30;
-constexpr uint64_t kAlone = uint64_t{1} << 60;   // A kReadAlone or a kWrite has the lock.
+constexpr uint64_t kAlone = uint64_t{1} << 60;   // Neither a kRead nor a kSave has the lock.
 constexpr uint64_t kQueued = uint64_t{1} << 61;  // Threads are waiting.
 constexpr uint64_t kForked = uint64_t{1} << 62;  // It was in use at a fork. This never clears.
 constexpr uint64_t kReads = kOneSave - kOneRead;
@@ -28,7 +28,7 @@ uint64_t share_of(Access access) {
 
 /// The holders that it must wait for.
 uint64_t conflicts_of(Access access) {
-  if (access == Access::kWrite) return kAlone | kReads | kSaves;
+  if (overlaps_nothing(access)) return kAlone | kReads | kSaves;
   return access == Access::kReadAlone ? kAlone | kReads : kAlone;
 }
 
@@ -72,6 +72,9 @@ void TableLock::check(Access access) const {
     throw Error(
         "the table cannot be used inside one of its own calls, as from a load's progress callback, "
         "an allocator, or a function that the call runs");
+  }
+  if (access == Access::kFetch) {
+    throw Error("a table with a store cannot look up keys inside its own save or export");
   }
   if (access == Access::kWrite) {
     throw Error(
@@ -127,7 +130,7 @@ void TableLock::admit_waiters() {
   bool passed_a_write = false;
   for (Waiter** link = &queue_; *link != nullptr;) {
     Waiter& waiter = **link;
-    const bool waits_for_save = waiter.access == Access::kWrite && (state & kSaves) != 0;
+    const bool waits_for_save = overlaps_nothing(waiter.access) && (state & kSaves) != 0;
     // A later save stays behind that write, or else one save after another could starve it.
     if (waits_for_save || (passed_a_write && waiter.access == Access::kSave)) {
       passed_a_write = true;

@@ -9,7 +9,7 @@
 
 namespace emberkv::detail {
 
-/// A lock for host threads, with the four kinds of Access.
+/// A lock for host threads, with the five kinds of Access.
 ///
 /// Threads that must wait go in the order they came, so none starves. The exception is that reads
 /// pass whatever waits for a save, since that wait is long and they add nothing to it.

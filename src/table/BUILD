@@ -14,6 +14,7 @@ cc_library(
         "//src/batch",
         "//src/pool",
         "//src/rows",
+        "//src/store",
         "//src/sync",
         "//src/tiers",
     ],

@@ -10,11 +10,13 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "emberkv/detail/table_core.h"
 #include "src/memory/scratch.h"
 #include "src/sync/executor.h"
+#include "src/table/backing.h"
 #include "src/table/calls/checks.h"
 #include "src/table/storage/storage.h"
 
@@ -52,7 +54,7 @@ class InternalTable : public TableCore {
 
   /// The options have been checked.
   InternalTable(const Options& options, const Element& element, const EmbeddingSetup& setup)
-      : options_(options),
+      : options_(without_origin(options)),
         element_(element),
         memory_{std::make_shared<TrackingAllocator>(options.allocator), Backend::kMemory},
         executor_(
@@ -71,11 +73,14 @@ class InternalTable : public TableCore {
     const TableGuard guard(*this, internal.stream(), Access::kWrite);
     storage_.begin(guard.queue(), internal.stream(), options,
                    setup.sibling == nullptr ? executor_->first_root() : nullptr);
+    if (options.store != nullptr)
+      backing_.emplace(guard, options_, options.store_origin.get(), storage_, memory_);
     internal.wait();
   }
 
   ~InternalTable() override {
     when_idle([&](Stream stream) {
+      if (backing_) backing_->release(stream);
       scratch_.release(stream);
       storage_.release(stream);
     });
@@ -83,7 +88,7 @@ class InternalTable : public TableCore {
 
   size_t capacity() const override {
     const TableLock::Guard locked(executor_->lock, Access::kRead);
-    return storage_.capacity();
+    return capacity_for_keys();
   }
 
   const Options& options() const override { return options_; }
@@ -101,6 +106,16 @@ class InternalTable : public TableCore {
 
   /// The capacity, the layout of the rows and the sizes of the tiers.
   const Storage& storage(const TableGuard& /*guard*/) const { return storage_; }
+
+  /// Null without a store. Its calls wait, so check_may_wait() comes first.
+  Backing<Backend>* backing() { return backing_ ? &*backing_ : nullptr; }
+
+  void check_may_wait(const CallChecks& checks, const TableGuard& guard) const {
+    if (backing_) checks.outside_capture(guard, "a call on a table with a store, which waits");
+  }
+
+  /// Leaves out the rows that a table with a store has added for a large call.
+  size_t capacity_for_keys() const { return std::min(storage_.capacity(), options_.max_capacity); }
 
   /// For destructors: runs release(stream) once all calls have finished.
   template <class Release>
@@ -165,12 +180,22 @@ class InternalTable : public TableCore {
     if (capacity > storage_.capacity()) storage_.grow(guard.queue(), guard.stream(), capacity);
   }
 
+  /// Runs passes that end in finish_removal(), and takes their keys out of the store too.
+  template <class Passes>
+  void remove(const TableGuard& guard, const Passes& passes) {
+    backing_ ? backing_->erase(guard, passes) : passes();
+  }
+
   /// Removes every key, pinned or not.
-  void empty(const TableGuard& guard) { storage_.clear(guard.queue()); }
+  void empty(const TableGuard& guard) {
+    storage_.clear(guard.queue());
+    if (backing_) backing_->clear();
+  }
 
   /// Gives every row this much state, all zeros. Keys, rows, scores and pins stay as they are.
   virtual void renew_state(const TableGuard& guard, size_t state_bytes) {
     storage_.renew_state(guard.queue(), guard.stream(), state_bytes);
+    if (backing_) backing_->entries().renew_state(state_bytes);
   }
 
   /// Makes ready for a prefetch of n keys.
@@ -191,9 +216,16 @@ class InternalTable : public TableCore {
   const std::shared_ptr<Executor<Backend>> executor_;  // Its lock guards all below.
   Backend& backend_;
   Storage storage_;
+  std::optional<Backing<Backend>> backing_;
 
  private:
-  bool can_grow() const { return storage_.capacity() < options_.max_capacity; }
+  static Options without_origin(Options options) {
+    options.store_origin = nullptr;
+    return options;
+  }
+
+  /// With a store, Backing sees to that.
+  bool can_grow() const { return !backing_ && storage_.capacity() < options_.max_capacity; }
 
   Scratch scratch_;
   size_t size_bound_ = 0;  // Kept up only while the table can grow.

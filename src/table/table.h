@@ -22,7 +22,8 @@ template <class Backend>
 class Table final : public InternalTable<Backend> {
   using Base = InternalTable<Backend>;
   using Queue = typename Backend::Queue;
-  using Base::backend_, Base::element_, Base::memory_, Base::options_, Base::storage_;
+  using Base::backend_, Base::backing_, Base::element_, Base::memory_, Base::options_,
+      Base::storage_;
   using typename Base::CallChecks;
   using typename Base::TableGuard;
 
@@ -48,7 +49,8 @@ class Table final : public InternalTable<Backend> {
     }
 
     const ScratchNeeds needs = needs_of(request);
-    const TableGuard guard(*this, context.stream, access_for(needs, context));
+    const TableGuard guard(*this, context.stream,
+                           backing_ && !needs.writes ? Access::kFetch : access_for(needs, context));
     if (n == 0) {
       zero(guard, request.evicted.count);
       zero(guard, request.results.missed.count);
@@ -59,7 +61,10 @@ class Table final : public InternalTable<Backend> {
       checks.outside_capture(guard, "options.check_distinct, which waits");
     }
 
+    this->check_may_wait(checks, guard);
+
     const BatchScratch scratch = take_scratch(guard, needs, context.workspace);
+    if (backing_) backing_->bring_in(guard, request.batch, call.inserts());
     if (call.kind == Kind::kRead) {
       read_batch(host_order(guard, scratch), root(), storage_.layout().row_bytes, request, scratch);
     } else if (request.scatter != nullptr) {
@@ -73,6 +78,7 @@ class Table final : public InternalTable<Backend> {
   void export_batch(Page page, const Selection& selection, const Entries<void>& out,
                     const Context& context) override {
     CallChecks checks(*this, "export_batch");
+    refuse_store(checks, "export_all");
     checks.at_most("page.size", page.size, "kMaxBatch", kMaxBatch);
     checks.at_most("page.first", page.first, "what page.size leaves of a size_t", ~page.size);
     checks.entries(out, page.size);
@@ -102,6 +108,8 @@ class Table final : public InternalTable<Backend> {
     checks.filter(selection.filter);
     checks.count(count, true);
     checks.buffers(backend_);
+    if (selection.hook != nullptr) refuse_store(checks, "a Filter, or export_all");
+    if (backing_) return count_stored(checks, MatchesFilter{selection.filter}, count, stream);
     const TableGuard guard(*this, stream, Access::kRead);
     Sweep sweep = whole_table();
     sweep.count = count;
@@ -112,9 +120,11 @@ class Table final : public InternalTable<Backend> {
   void erase_if(const Selection& selection, size_t* count, Stream stream) override {
     CallChecks checks(*this, "erase_if");
     checks.filter(selection.filter);
-    remove_marked(checks, count, stream, [&](const TableGuard& guard, const Sweep& sweep) {
-      select(guard, sweep, selection);
-    });
+    if (selection.hook == nullptr)
+      return remove_if(checks, MatchesFilter{selection.filter}, count, stream);
+    refuse_store(checks, "a Filter, or export_all and erase");
+    const TableGuard guard = guard_for_removal(checks, count, stream);
+    remove_marked(guard, count, [&](const Sweep& sweep) { select(guard, sweep, selection); });
   }
 
   void expire(uint64_t age, size_t* count, Stream stream) override {
@@ -122,19 +132,19 @@ class Table final : public InternalTable<Backend> {
     if (!has_ages(options_)) {
       checks.fail("the scores of this table's policy hold no age: make it with options.track_age");
     }
-    remove_marked(checks, count, stream, [&](const TableGuard& guard, const Sweep& sweep) {
-      run_sweep(guard.queue(), sweep, OlderThan{age});
-    });
+    remove_if(checks, OlderThan{age}, count, stream);
   }
 
   void for_each(const SweepHook& hook, Stream stream) override {
     const CallChecks checks(*this, "for_each");
+    refuse_store(checks, "export_all and assign");
     const TableGuard guard(*this, stream, Access::kWrite);
     hook(guard.queue().launch(), whole_table());
   }
 
   void evict(size_t n, const Entries<void>& out, Stream stream) override {
     CallChecks checks(*this, "evict");
+    refuse_store(checks, "erase_if with a range of scores");
     n = std::min(n, options_.max_capacity);
     checks.entries(out, n);
     checks.buffers(backend_);
@@ -146,7 +156,9 @@ class Table final : public InternalTable<Backend> {
 
   void clear(Stream stream) override {
     const CallChecks checks(*this, "clear");
-    this->empty(TableGuard(*this, stream, Access::kWrite));
+    const TableGuard guard(*this, stream, Access::kWrite);
+    this->check_may_wait(checks, guard);
+    this->empty(guard);
   }
 
   void prefetch(const Batch& batch, Stream stream) override {
@@ -155,9 +167,10 @@ class Table final : public InternalTable<Backend> {
     checks.array("batch.keys", batch.keys, batch.size, Checks::Usage::kInput,
                  Checks::Need::kRequired);
     checks.buffers(backend_);
-    if (!storage_.may_have_tiers()) return;
+    if (!storage_.may_have_tiers() && !backing_) return;
     TableGuard guard(*this, stream, Access::kWrite);
     checks.outside_capture(guard, "a prefetch, which outlasts its call");
+    if (backing_) backing_->read_ahead(guard, batch);
     prefetcher_.commit(guard);
     const auto room = static_cast<uint32_t>(std::min(batch.size, storage_.most_moves()));
     if (room == 0) return;
@@ -188,8 +201,28 @@ class Table final : public InternalTable<Backend> {
       checks.fail("only tables with options.track_age or an epoch policy have epochs");
     }
     const TableGuard guard(*this, stream, Access::kWrite);
-    run_team(guard.queue(), options_.track_age ? team_work(1, storage_.capacity()) : 1,
-             SetEpoch{root(), epoch});
+    const SetEpoch pass{root(), epoch};
+    if (backing_ && options_.track_age) {
+      this->check_may_wait(checks, guard);
+      if (pass.sets_calendar(fetch(guard.queue(), &root()->pool)))
+        backing_->entries().set_calendar(epoch);
+    }
+    run_team(guard.queue(), options_.track_age ? team_work(1, storage_.capacity()) : 1, pass);
+  }
+
+  EntryCursor export_all(Stream stream) override {
+    const CallChecks checks(*this, "export_all");
+    if (!backing_) checks.fail("the table has no store: use export_batch");
+    const TableGuard guard(*this, stream, Access::kReadAlone);
+    this->check_may_wait(checks, guard);
+    return backing_->export_all(guard, {this->executor_, &this->lock()});
+  }
+
+  std::shared_ptr<const StoreOrigin> hand_over(Stream stream) override {
+    const CallChecks checks(*this, "hand_over");
+    const TableGuard guard(*this, stream, Access::kWrite);
+    this->check_may_wait(checks, guard);
+    return std::make_shared<StoreOrigin>(backing_.value().flush(guard));
   }
 
   Statistics statistics(Stream stream) override {
@@ -202,7 +235,8 @@ class Table final : public InternalTable<Backend> {
       const TableGuard guard(*this, stream, Access::kRead);
       checks.outside_capture(guard, "a call that waits");
       guard.queue().for_each(1, CopyStatistics{root()});
-      statistics.capacity = storage_.capacity();
+      statistics.capacity = this->capacity_for_keys();
+      if (backing_) statistics.store = backing_->statistics();
       statistics.hbm_tier.capacity = storage_.hbm_capacity();
       statistics.host_tier.capacity = storage_.capacity() - storage_.hbm_capacity();
       statistics.device_bytes = memory_.allocator->held(MemoryKind::kDevice);
@@ -214,7 +248,7 @@ class Table final : public InternalTable<Backend> {
 
     // The lock is released, so this wait holds up no other thread's calls.
     const StatisticsCopy statistics_copy = fetch(queue, &root()->statistics_copy);
-    statistics.size = statistics_copy.size;
+    statistics.size = statistics_copy.size + statistics.store.size;
     statistics.hits = statistics_copy.counters.hits;
     statistics.misses = statistics_copy.counters.misses;
     statistics.inserts = statistics_copy.counters.inserts;
@@ -324,7 +358,7 @@ class Table final : public InternalTable<Backend> {
                 {storage_.capacity(), options_.dim, storage_.layout(), element_.type}, request,
                 scratch);
     } else if (call.kind == Kind::kErase) {
-      erase_batch(queue, write);
+      this->remove(guard, [&] { erase_batch(queue, write); });
     } else {
       queue.for_each(n, ChangePins{write, call.kind == Kind::kPin});
     }
@@ -374,20 +408,56 @@ class Table final : public InternalTable<Backend> {
     run_sweep(guard.queue(), sweep, MatchesFilter{selection.filter});
   }
 
-  template <class Mark>
-  void remove_marked(CallChecks& checks, size_t* count, Stream stream, const Mark& mark) {
+  // Removing.
+
+  TableGuard guard_for_removal(CallChecks& checks, size_t* count, Stream stream) {
     checks.count(count, false);
     checks.buffers(backend_);
-    const TableGuard guard(*this, stream, Access::kWrite);
+    return TableGuard(*this, stream, Access::kWrite);
+  }
+
+  template <class Mark>
+  void remove_marked(const TableGuard& guard, size_t* count, const Mark& mark) {
     Sweep sweep = whole_table();
     sweep.mark = true;
     try {
-      mark(guard, sweep);
+      mark(sweep);
     } catch (...) {
       guard.queue().for_each(sweep.rows, Unmark{root()});
       throw;
     }
     run_team(guard.queue(), storage_.capacity(), RemoveMarked{root(), count});
+  }
+
+  template <class Test>
+  void remove_if(CallChecks& checks, const Test& test, size_t* count, Stream stream) {
+    const TableGuard guard = guard_for_removal(checks, count, stream);
+    const auto& queue = guard.queue();
+    this->check_may_wait(checks, guard);
+    this->remove(guard, [&] {
+      remove_marked(guard, count, [&](const Sweep& sweep) { run_sweep(queue, sweep, test); });
+    });
+    if (!backing_) return;
+    const size_t erased = fetch(queue, &root()->just_freed) + backing_->erase_stored(guard, test);
+    if (count != nullptr) fill(queue, count, 1, erased);
+  }
+
+  // With a store.
+
+  void refuse_store(const CallChecks& checks, const char* way_out) const {
+    if (backing_)
+      checks.fail(std::string("it cannot reach the keys in the table's store. Use ") + way_out);
+  }
+
+  void count_stored(const CallChecks& checks, const MatchesFilter& filter, size_t* count,
+                    Stream stream) {
+    const TableGuard guard(*this, stream, Access::kReadAlone);
+    this->check_may_wait(checks, guard);
+    const StoredEntries::Cursor next = backing_->scan(guard);
+    size_t matches = 0;
+    while (const StoredEntry* entry = next())
+      matches += filter.matches(entry->key, entry->score) ? 1 : 0;
+    fill(guard.queue(), count, 1, matches);
   }
 
   static void zero(const TableGuard& guard, size_t* count) {

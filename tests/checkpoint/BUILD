@@ -17,7 +17,7 @@ cc_library(
         "support.h",
     ],
     copts = COPTS,
-    visibility = [":__subpackages__"],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         "//:checkpoint",
         "//src/checkpoint",

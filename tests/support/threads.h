@@ -8,12 +8,20 @@
 #include <future>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "emberkv/errors.h"
 #include "src/sync/table_lock.h"
 #include "tests/support/data.h"
 
 namespace emberkv::testing {
+
+inline void on_threads(int count, const std::function<void(int)>& body) {
+  std::vector<std::thread> threads;
+  threads.reserve(count);
+  for (int t = 0; t < count; ++t) threads.emplace_back(body, t);
+  for (std::thread& thread : threads) thread.join();
+}
 
 /// Runs `call` on another thread, and returns once the lock turns a read away. So while the lock is
 /// held only to read or to save, it returns once the call has queued.

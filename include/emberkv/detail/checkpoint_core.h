@@ -37,7 +37,7 @@ struct Subject {
   TableCore* table = nullptr;
   std::string dtype = {};  // The table's Dtype::name.
   EmbeddingCore* embeddings = nullptr;
-  std::optional<std::size_t> only_table = {};  // Of the embeddings, for a load.
+  std::optional<std::size_t> only_table = {};  // Of the embeddings.
   Publication* publication = nullptr;          // Of the embeddings, for a save.
 };
 

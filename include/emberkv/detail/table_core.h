@@ -66,6 +66,9 @@ struct Selection {
   const SweepHook* hook = nullptr;
 };
 
+/// Writes up to n more entries to host memory, and returns how many. `out.count` is not used.
+using EntryCursor = std::function<std::size_t(const Entries<void>& out, std::size_t n)>;
+
 /// Which checkpoint a table last saved or loaded. Only src/checkpoint knows its members.
 struct Lineage;
 
@@ -98,6 +101,14 @@ class TableCore {
   virtual void prefetch(const Batch& batch, Stream stream) = 0;
   virtual void reserve(std::size_t capacity, Stream stream) = 0;
   virtual void set_epoch(std::uint32_t epoch, Stream stream) = 0;
+
+  // These two are for a table with a store.
+
+  /// The cursor throws Error once the table has been written to.
+  virtual EntryCursor export_all(Stream stream) = 0;
+
+  /// Lets another table take this one's store and all its keys. Only one may be used from then on.
+  virtual std::shared_ptr<const StoreOrigin> hand_over(Stream stream) = 0;
 
   virtual Statistics statistics(Stream stream) = 0;
   virtual std::size_t capacity() const = 0;

@@ -50,6 +50,7 @@ CheckpointInfo info_of(const Manifest& manifest) {
       own.size += part.counters.size;
       own.entries += part.count(Section::kEntries);
       own.erased += part.count(Section::kErased);
+      own.had_store = part.counters.store_owner != 0;
     }
     info.tables.push_back(std::move(own));
     info.parts = table.parts.size();

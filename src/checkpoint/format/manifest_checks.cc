@@ -70,7 +70,9 @@ class ManifestChecks {
     require(is_valid(part.share) &&
                 (extent_ == Extent::kFragment ? p == 0 : same(part.share, expected)),
             "the share is not the part's place among the parts");
-    require(counters.size <= counters.capacity && counters.capacity > 0 &&
+    const bool has_store = counters.store_owner != 0;
+    require(!has_store || !part.has_row_numbers, "a table with a store has row numbers");
+    require((has_store || counters.size <= counters.capacity) && counters.capacity > 0 &&
                 counters.capacity <= part.max_capacity && part.max_capacity <= kMaxCapacity,
             "size, capacity and max_capacity are out of order or out of range");
     require(counters.clock > 0, "the clock is 0");
@@ -89,7 +91,8 @@ class ManifestChecks {
       require(vacated + part.count(Section::kErased) == 0, "a full checkpoint removes keys");
     }
     require(part.has_row_numbers || vacated + free_rows == 0, "rows are listed without numbers");
-    require(vacated <= counters.capacity && free_rows <= counters.capacity - counters.size,
+    require(vacated <= counters.capacity &&
+                (has_store || free_rows <= counters.capacity - counters.size),
             "more rows are vacated or free than the capacity allows");
     require(part.count(Section::kAdmission) <= part.admission_blocks(),
             "there are more admission counts than counters");

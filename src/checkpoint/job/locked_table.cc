@@ -30,6 +30,7 @@ LockedTable locked_table(TableCore& table, const Training& training, TableSpec s
   spec.dtype = named({snapshots->element(), spec.dtype.name});
   spec.settings.options = table.options();
   spec.settings.options.allocator = nullptr;
+  spec.settings.options.store = nullptr;
   if (published != nullptr) {
     spec.state_dim = 0;
     spec.settings.options.track_age = false;
@@ -57,8 +58,10 @@ std::vector<LockedTable> lock_tables(const Subject& subject) {
   }
   const EmbeddingCore& embeddings = *subject.embeddings;
   const SharedGuard guard = take_guard(*embeddings.table(0, embeddings.tables()[0].element_type));
-  for (const EmbeddingTable& settings : embeddings.tables()) {
-    const std::size_t t = tables.size();
+  const std::vector<EmbeddingTable> all = embeddings.tables();
+  for (std::size_t t = 0; t < all.size(); ++t) {
+    if (subject.only_table.value_or(t) != t) continue;
+    const EmbeddingTable& settings = all[t];
     tables.push_back(
         locked_table(*embeddings.table(t, settings.element_type), embeddings.training(t),
                      {"", {}, settings, embeddings.state_dim(t)}, guard,

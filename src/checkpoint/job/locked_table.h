@@ -13,6 +13,8 @@ namespace emberkv::detail::checkpoint {
 /// While it lives, no other save or load of the table runs, nor of another of its Embeddings. It
 /// must stay on one thread.
 struct LockedTable {
+  bool has_store() const { return core.options().store != nullptr; }
+
   TableCore& core;
   std::unique_ptr<Snapshots> snapshots;
   TableSpec spec;  // Without a name. A table of an Embeddings, taken alone, has no state.

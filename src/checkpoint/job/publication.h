@@ -2,6 +2,7 @@
 // rows, in a chain that has nothing to do with the tables' own.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <utility>
@@ -9,6 +10,7 @@
 
 #include "src/checkpoint/format/feed.h"
 #include "src/checkpoint/job/lineage.h"
+#include "src/store/stored_entries.h"
 
 namespace emberkv::detail::checkpoint {
 
@@ -35,7 +37,11 @@ class Publication {
   /// The path and the kind of the next checkpoint. Of several ranks, only one asks.
   std::pair<std::string, Kind> next_in(const std::string& feed) const {
     const Position* last = tables_[0].lineage.position.get();
-    const FeedEntry next = next_entry(Folder({feed}), last != nullptr ? &last->link : nullptr);
+    const bool follows =
+        last != nullptr && std::all_of(tables_.begin(), tables_.end(), [](const Table& table) {
+          return table.baseline.of_store == nullptr || table.baseline.of_store->complete;
+        });
+    const FeedEntry next = next_entry(Folder({feed}), follows ? &last->link : nullptr);
     return {feed + "/" + next.name(), next.kind};
   }
 

@@ -9,14 +9,6 @@
 namespace emberkv::detail::checkpoint {
 namespace {
 
-std::vector<LockedTable> tables_to_fill(const Subject& subject) {
-  std::vector<LockedTable> tables = lock_tables(subject);
-  if (!subject.only_table) return tables;
-  std::vector<LockedTable> only;
-  only.push_back(std::move(tables.at(*subject.only_table)));
-  return only;
-}
-
 class Restore {
  public:
   Restore(const Opened& opened, const Subject& subject, const LoadOptions& options, Age age)
@@ -25,7 +17,7 @@ class Restore {
         only_table_(subject.only_table),
         options_(options),
         age_(age),
-        tables_(tables_to_fill(subject)),
+        tables_(lock_tables(subject)),
         fetches_(choose_chunks()),
         meter_{options.progress, bytes_of(fetches_) * (age == Age::kExisting ? 2 : 1)},
         staging_(staging_for(fetches_, tables_[0].snapshots.get())) {}

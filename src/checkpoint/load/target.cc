@@ -21,6 +21,7 @@ Target::Target(const Opened& opened, LockedTable& locked, const Choice& choice,
 bool Target::restores_by_row() const {
   const Part* part = extract_.whole_part();
   if (part == nullptr || !part->has_row_numbers || options_.merge) return false;
+  if (locked_.has_store()) return false;
   if (part->counters.capacity > locked_.core.options().max_capacity) return false;
   if (!is_delta()) return true;
   const std::optional<Share>& rows_of = locked_.lineage.position->rows_of;
@@ -56,18 +57,18 @@ void Target::hold(const Staging& staging, ProgressMeter& meter) {
 
 void Target::find_room(const KeyCounter& key_counter, std::uint64_t size, std::uint64_t capacity) {
   const Fetches entries = extract_.fetches(Section::kEntries);
-  if (size + items_in(entries) <= capacity) return;
+  if (locked_.has_store() || size + items_in(entries) <= capacity) return;
   size -= std::min(size, key_counter.count(extract_.fetches(Section::kErased)).present);
   rows_needed_ = size + key_counter.count(entries).absent;
 
   const std::uint64_t most = locked_.core.options().max_capacity;
   if (rows_needed_ <= most) return;
   if (!options_.keep_highest) {
-    opened_.fail(
-        "its table \"" + extract_.table().name + "\" needs room for " +
-        std::to_string(rows_needed_) + " keys, but the table to load holds " +
-        std::to_string(most) +
-        ". Use a larger one, or ask to keep the highest scores, after which it takes no deltas");
+    opened_.fail("its table \"" + extract_.table().name + "\" needs room for " +
+                 std::to_string(rows_needed_) + " keys, but the table to load holds " +
+                 std::to_string(most) +
+                 ". Use a larger one or a store, or ask to keep the highest scores, after which it "
+                 "takes no deltas");
   }
   cutoff_ = key_counter.cutoff(entries, most - size);
   rows_needed_ = most;

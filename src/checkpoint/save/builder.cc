@@ -17,7 +17,8 @@ constexpr std::size_t kLeastSlotBytes = std::size_t{4} << 20;
 
 void fit_capacity(Part& part, const Options& options) {
   part.counters.size = part.count(Section::kEntries);
-  part.counters.capacity = std::max<std::uint64_t>({options.capacity, part.counters.size, 1});
+  const std::uint64_t held = part.counters.store_owner != 0 ? 0 : part.counters.size;
+  part.counters.capacity = std::max<std::uint64_t>({options.capacity, held, 1});
   part.max_capacity = std::max<std::uint64_t>(options.max_capacity, part.counters.capacity);
 }
 

@@ -30,7 +30,8 @@ class Builder {
   /// Sets all but the size and the capacity. A load lowers scores that are the clock's to below it.
   void set_counters(std::size_t table, const TableCounters& counters);
 
-  /// A table's capacity is raised to its count of entries, and to at least 1.
+  /// A table's capacity is raised to at least 1 and, unless it has a store, to its count of
+  /// entries.
   CheckpointInfo commit();
 
  private:

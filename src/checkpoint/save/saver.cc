@@ -49,7 +49,7 @@ Saver::Saver(const Subject& subject, Kind kind, SaveOptions options, const Share
   manifest_.link = kind == Kind::kFull ? Link{id, "", id} : link_after_parent(id);
   for (std::size_t t = 0; t < tables_.size(); ++t) manifest_.tables.push_back(skeleton(t, share));
   for (std::size_t t = 0; manifest_.embeddings && t < tables_.size(); ++t) {
-    const std::uint64_t seed = subject.embeddings->table_seed(t);
+    const std::uint64_t seed = subject.embeddings->table_seed(subject.only_table.value_or(t));
     if (seed != EmbeddingCore::seed_of(manifest_.embeddings->seed, t))
       manifest_.tables[t].seed = seed;
   }
@@ -88,8 +88,8 @@ SavedTable Saver::skeleton(std::size_t t, const Share& share) const {
   Part& part = table.parts[0];
   part.counters.capacity = part.max_capacity = locked.core.options().max_capacity;
   part.admission_counters = locked.admission_counters;
-  part.has_row_numbers =
-      !locked.is_published && (!is_delta || (parent->rows_of && same(*parent->rows_of, share)));
+  part.has_row_numbers = !locked.is_published && !locked.has_store() &&
+                         (!is_delta || (parent->rows_of && same(*parent->rows_of, share)));
   return table;
 }
 
@@ -124,7 +124,8 @@ void Saver::add_results(std::size_t t, Section section, std::vector<QueryResult>
   };
   const QueryResult all = result_of({section, is_delta ? Since::kBaseline : Since::kEmpty});
   if (all.count == 0) return;
-  const std::size_t slices = section == Section::kEntries ? slices_for(all) : 1;
+  const std::size_t slices =
+      section == Section::kEntries && !tables_[t].has_store() ? slices_for(all) : 1;
   if (slices == 1) return results.push_back(all);
 
   // The outer slices reach to the ends, for a table that has keys beyond its share.

@@ -6,7 +6,10 @@ package(default_visibility = ["//:__subpackages__"])
 cc_library(
     name = "interface",
     hdrs = ["snapshot.h"],
-    deps = ["//include:embeddings"],
+    deps = [
+        "//include:embeddings",
+        "//src/store",
+    ],
 )
 
 cc_library(

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "src/checkpoint/snapshot/session.h"
+#include "src/table/passes/entries.h"
 
 namespace emberkv::detail {
 
@@ -13,56 +14,29 @@ struct FlagWanted {
   uint8_t* flags;
 };
 
-/// Some of the items that a page selected, and where they go.
-struct Portion : Compared {
-  EMBERKV_SHARED RowNumber number(size_t j) const {
-    return static_cast<RowNumber>(first + selected[j]);
-  }
-
-  size_t first;
-  const uint32_t* selected;
-  Columns room;
-  size_t at;  // In the room.
-};
-
-/// Writes an item's small columns, and plans the copy of its row.
-struct ReadItem : Portion {
+/// Reads an item of any section but kEntries.
+struct ReadItem : EntryTransfer {
   EMBERKV_SHARED CopyJob operator()(size_t j) const {
-    const RowNumber row = number(j);
+    const RowNumber number = list[j];
     const size_t i = at + j;
     if (section == Section::kErased) {
-      room.keys[i] = saved_row(row).key;
+      columns.keys[i] = compared.saved_row(number).key;
       return {};
     }
     const Pool& pool = root->pool;
-    room.numbers[i] = section == Section::kFreeRows ? pool.free_rows[row] : row;
-    if (section == Section::kAdmission) {
-      return {room.rows + i * kBlockBytes, admission + row * kBlockBytes};
-    }
-    if (section == Section::kRefusals) room.scores[i] = pool.refusals[row];
-    if (section != Section::kEntries) return {};
-    room.keys[i] = pool.keys[row];
-    room.scores[i] = pool.scores[row];
-    room.pins[i] = pool.holds[row];
-    if (room.epochs != nullptr) room.epochs[i] = pool.epochs[row];
-    return {room.rows + i * root->rows.row_bytes, root->rows.address(row)};
+    columns.numbers[i] = section == Section::kFreeRows ? pool.free_rows[number] : number;
+    if (section == Section::kRefusals) columns.scores[i] = pool.refusals[number];
+    if (section != Section::kAdmission) return {};
+    return {columns.rows + i * kBlockBytes, admission + number * kBlockBytes};
   }
 
+  Compared compared;
   Section section;
   const std::byte* admission;
 };
 
-struct ReadState : Portion {
-  EMBERKV_SHARED CopyJob operator()(size_t j) const {
-    const Rows& rows = root->rows;
-    return {room.state + (at + j) * rows.state_bytes, rows.state_of(number(j))};
-  }
-};
-
 template <class Backend>
-class Reader final : public SnapshotReader {
-  using Scope = typename Session<Backend>::Scope;
-
+class Reader : public SnapshotReader {
  public:
   Reader(InternalTable<Backend>& table, const Training& training, const char* call, Stream stream,
          RowBaseline* rows)
@@ -99,7 +73,7 @@ class Reader final : public SnapshotReader {
     size_t filled = 0;
     while (filled < room.size && (given_ < found_ || next_page())) {
       const size_t n = std::min(room.size - filled, found_ - given_);
-      copy_out({session_.compared(), first_, selected_ + given_, room, filled}, n);
+      copy_out({session_.root(), {first_, selected_ + given_}, room, filled}, n);
       given_ += n;
       filled += n;
     }
@@ -112,9 +86,15 @@ class Reader final : public SnapshotReader {
     changes_found_ = false;
   }
 
+ protected:
+  using Scope = typename Session<Backend>::Scope;
+
+  Session<Backend> session_;
+
  private:
   IsWanted test_for(const Query& query) {
-    if (query.since == Since::kBaseline && !changes_found_) {
+    if (query.since == Since::kBaseline && query.section != Section::kAdmission &&
+        !changes_found_) {
       if (!session_.has_baseline()) {
         throw InvalidArgument("a table has no baseline without options.track_changes");
       }
@@ -144,21 +124,16 @@ class Reader final : public SnapshotReader {
     return true;
   }
 
-  void copy_out(const Portion& portion, size_t n) const {
+  void copy_out(const EntryTransfer& transfer, size_t n) const {
     const Section section = wanted_.query.section;
-    const RowLayout& layout = session_.layout();
+    if (section == Section::kEntries)
+      return read_entries(session_.queue(), session_.layout(), transfer, n);
     const auto* admission = reinterpret_cast<const std::byte*>(session_.training.admission_words);
-    const size_t bytes = section == Section::kEntries ? layout.row_bytes : kBlockBytes;
-    copy_rows<Direction::kOutOfTable>(session_.queue(), n, RowShape(bytes, portion.room.rows),
-                                      ReadItem{portion, section, admission});
-    if (section != Section::kEntries || layout.state_bytes == 0 || portion.room.state == nullptr) {
-      return;
-    }
-    copy_rows<Direction::kOutOfTable>(
-        session_.queue(), n, RowShape(layout.state_bytes, portion.room.state), ReadState{portion});
+    copy_rows<Direction::kOutOfTable>(session_.queue(), n,
+                                      RowShape(kBlockBytes, transfer.columns.rows),
+                                      ReadItem{transfer, session_.compared(), section, admission});
   }
 
-  Session<Backend> session_;
   const size_t page_;
   uint64_t* total_ = nullptr;
   uint32_t* count_ = nullptr;

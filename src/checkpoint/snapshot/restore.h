@@ -179,28 +179,6 @@ struct SetBookkeeping : Restoring {
   bool merges;
 };
 
-struct WriteRow : Restoring {
-  EMBERKV_SHARED CopyJob operator()(size_t i) const {
-    if (outcomes[i] != Outcome::kInserted && outcomes[i] != Outcome::kFound) return {};
-    const Rows& table = root->rows;
-    std::byte* row = table.address(rows[i]);
-    if (part == Part::kState) {
-      return {table.state_of(rows[i], row),
-              items.state != nullptr ? items.state + i * table.state_bytes : nullptr};
-    }
-    if (outcomes[i] == Outcome::kInserted) {
-      link_row(root->index, root->pool, items.keys[i], rows[i]);
-    }
-    return {row, items.rows + i * table.row_bytes};
-  }
-
-  void prefetch(size_t i) const {
-    if (part == Part::kRow) root->index.prefetch(items.keys[i]);
-  }
-
-  enum class Part { kRow, kState } part;
-};
-
 struct SetAdmissionWord : Restoring {
   EMBERKV_SHARED void operator()(size_t i) const {
     const size_t block = items.numbers[i / kBlockWords];

@@ -85,6 +85,11 @@ class Session {
                            pool.uses_since_decay,
                            pool.halvings,
                            pool.epoch};
+    if (const auto* backing = table.backing()) {
+      counters.capacity = table.capacity_for_keys();
+      counters.size += backing->statistics().size;
+      counters.store_owner = backing->entries().owner();
+    }
     if (training.steps == nullptr) return counters;
     counters.steps = fetch(queue(), training.steps);
     counters.counted_since_halving = fetch(queue(), training.counted_since_halving);
@@ -94,6 +99,8 @@ class Session {
 
   /// From now on, changes are those since `rows`.
   void compare_with(RowBaseline& rows) {
+    rows_ = &rows;
+    if (table.backing() != nullptr) return;
     const auto saved_rows = [](auto& memory) { return reinterpret_cast<SavedRow*>(memory.get()); };
     if (rows.capacity < capacity()) {
       auto larger = take_shared(table, Backend::kMemory, capacity() * sizeof(SavedRow),
@@ -107,7 +114,12 @@ class Session {
   }
 
   Compared compared() const { return {root(), published_}; }
-  bool has_baseline() const { return published_ != nullptr || table.options().track_changes; }
+  bool has_baseline() const { return rows_ != nullptr || table.options().track_changes; }
+
+  /// For a table with a store.
+  std::shared_ptr<StoreBaseline>& store_baseline() const {
+    return rows_ != nullptr ? rows_->of_store : table.backing()->baseline;
+  }
 
   void compare(Comparison comparison) const {
     compare_rows(queue(), compared(), capacity(), layout(), comparison);
@@ -116,8 +128,12 @@ class Session {
   void set_baseline(Comparison comparison) const {
     if (!has_baseline()) return;
     const Scope scope(*this);
-    compare(comparison);
-    if (published_ == nullptr) {
+    if (auto* backing = table.backing()) {
+      store_baseline() = backing->begin_baseline(guard());
+    } else {
+      compare(comparison);
+    }
+    if (rows_ == nullptr) {
       queue().for_each(std::max<size_t>(blocks(), 1), AcceptTheRest{root(), training});
     }
     queue().wait();
@@ -141,6 +157,7 @@ class Session {
 
   std::shared_ptr<TableGuard> guard_;
   const char* call_;
+  RowBaseline* rows_ = nullptr;
   SavedRow* published_ = nullptr;
 };
 

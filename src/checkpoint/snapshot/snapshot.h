@@ -10,8 +10,11 @@
 #include <memory>
 
 #include "emberkv/detail/embedding_core.h"
+#include "src/store/columns.h"
 
 namespace emberkv::detail {
+
+struct StoreBaseline;
 
 /// The numbers that a table has as a whole.
 struct TableCounters {
@@ -23,6 +26,7 @@ struct TableCounters {
   std::uint64_t uses_since_decay = 0;
   std::uint64_t halvings = 0;  // Of Policy::kLfu's scores, ever.
   std::uint32_t epoch = 0;
+  std::uint64_t store_owner = 0;  // Only with a store. The size may then exceed the capacity.
 
   // Only with a Training.
   std::uint64_t steps = 0;
@@ -39,19 +43,7 @@ enum class Section {
   kRefusals,   ///< numbers and scores: the slots of Pool::refusals that are in use, changed or not.
 };
 
-/// Items of one section, as dense arrays in staging memory, each aligned for its elements. A
-/// section uses only its own arrays.
-struct Columns {
-  std::size_t size = 0;  // At most kMaxItems.
-  Key* keys = nullptr;
-  Score* scores = nullptr;
-  std::uint32_t* pins = nullptr;
-  std::uint32_t* numbers = nullptr;
-  std::byte* rows = nullptr;
-  std::byte* state = nullptr;       // If null, a reader skips it and a writer makes it fresh.
-  std::uint32_t* epochs = nullptr;  // The same.
-};
-
+/// A section's items travel as Columns in staging memory, at most this many at a time.
 inline constexpr std::size_t kMaxItems = std::size_t{1} << 20;
 
 enum class Since { kEmpty, kBaseline };
@@ -73,7 +65,8 @@ class SnapshotReader {
   virtual TableCounters counters() = 0;
   virtual std::size_t count(const Query& query) = 0;
 
-  /// Makes next() give the query's items, in the order of their row or block numbers.
+  /// Makes next() give the query's items, in the order of their row or block numbers, or in
+  /// that of the table's store.
   virtual void start(const Query& query) = 0;
 
   /// Fills `room` unless the items run out, and returns how many it gave.
@@ -106,8 +99,8 @@ class SnapshotWriter {
   virtual void clear() = 0;
   virtual void halve_scores(std::uint64_t times) = 0;
 
-  /// Sets all but the capacity, size and inserts, and forgets the refusals. Scores that are the
-  /// clock's are kept below it.
+  /// Sets all but the capacity, size, inserts and owner, and forgets the refusals. Scores that are
+  /// the clock's are kept below it.
   virtual void set_counters(const TableCounters& counters) = 0;
 
   virtual void vacate(const Columns& rows) = 0;
@@ -138,6 +131,7 @@ class SnapshotWriter {
 struct RowBaseline {
   std::shared_ptr<std::byte> memory;
   std::size_t capacity = 0;
+  std::shared_ptr<StoreBaseline> of_store = nullptr;  // In place of those two, if it has a store.
 };
 
 /// A table, and what it takes to save or restore it.

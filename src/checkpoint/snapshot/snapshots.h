@@ -1,7 +1,7 @@
 // Snapshots, written once for both backends.
 #pragma once
 
-#include "src/checkpoint/snapshot/reader.h"
+#include "src/checkpoint/snapshot/store_reader.h"
 #include "src/checkpoint/snapshot/writer.h"
 #include "src/memory/available.h"
 
@@ -16,6 +16,7 @@ class SnapshotsOn final : public Snapshots {
   Element element() const override { return table_.element(); }
 
   std::unique_ptr<SnapshotReader> read(const char* call, Stream stream) override {
+    if (table_.backing() != nullptr) return open<StoreReader<Backend>>(call, stream, rows_);
     return open<Reader<Backend>>(call, stream, rows_);
   }
 

@@ -5,6 +5,7 @@
 
 #include "src/checkpoint/snapshot/restore.h"
 #include "src/checkpoint/snapshot/session.h"
+#include "src/table/passes/entries.h"
 
 namespace emberkv::detail {
 
@@ -31,7 +32,10 @@ class Writer final : public SnapshotWriter {
   TableCounters counters() override { return session_.counters(); }
 
   void contains(const Columns& keys, bool* found) override {
-    run(keys.size, IsPresent{restoring(keys), found});
+    for_each_page(keys, [&](const Restoring& page) {
+      bring_in(page, false);
+      queue().for_each(page.items.size, IsPresent{page, found + (page.items.keys - keys.keys)});
+    });
   }
 
   void reserve(size_t capacity) override {
@@ -42,11 +46,16 @@ class Writer final : public SnapshotWriter {
 
   bool was_written() override {
     const Scope scope(session_);
-    session_.compare(Comparison::kFindChanges);
     const auto any_in = [&](Section section) {
       const IsWanted changed{session_.compared(), session_.training, {section, Since::kBaseline}};
       return session_.count(changed, total_) > 0;
     };
+    if (auto* backing = session_.table.backing()) {
+      backing->flush(session_.guard());
+      return backing->entries().was_written_since(*backing->baseline) ||
+             any_in(Section::kAdmission);
+    }
+    session_.compare(Comparison::kFindChanges);
     return any_in(Section::kEntries) || any_in(Section::kAdmission);
   }
 
@@ -75,7 +84,7 @@ class Writer final : public SnapshotWriter {
     unaudited_ = by_row_ = true;
     for_each_page(entries, [&](const Restoring& page) {
       queue().for_each(page.items.size, ClaimRow{page});
-      write_entries(page, false);
+      write(page, false);
     });
   }
 
@@ -90,20 +99,24 @@ class Writer final : public SnapshotWriter {
 
   void erase(const Columns& keys) override {
     for_each_page_by_key(keys, [&](const Restoring& page) {
-      queue().for_each(page.items.size, ReleaseKey{page});
-      run_team(queue(), page.items.size, FreeNamed{write_of(page, {})});
+      bring_in(page, false);
+      session_.table.remove(session_.guard(), [&] {
+        queue().for_each(page.items.size, ReleaseKey{page});
+        run_team(queue(), page.items.size, FreeNamed{write_of(page, {})});
+      });
     });
   }
 
   void store(const Columns& entries, bool merges) override {
     for_each_page_by_key(entries, [&](const Restoring& page) {
       const size_t n = page.items.size;
+      bring_in(page, true);
       Grouping grouping = grouping_;
       grouping.size = static_cast<uint32_t>(n);
       group_keys(queue(), page.items.keys, nullptr, Stability::kAnyOrder, grouping, temporary_);
       queue().for_each(n, LookUpKey{write_of(page, grouping.groups)});
       run_team(queue(), n, GiveRowsToNewKeys{page});
-      write_entries(page, merges);
+      write(page, merges);
     });
   }
 
@@ -172,15 +185,15 @@ class Writer final : public SnapshotWriter {
     for_each_page(all, body);
   }
 
-  void write_entries(const Restoring& page, bool merges) const {
-    const Columns& items = page.items;
-    const RowLayout& layout = session_.layout();
-    queue().for_each(items.size, SetBookkeeping{page, merges});
-    copy_rows<Direction::kIntoTable>(queue(), items.size, RowShape(layout.row_bytes, items.rows),
-                                     WriteRow{page, WriteRow::Part::kRow});
-    if (layout.state_bytes == 0) return;
-    copy_rows<Direction::kIntoTable>(queue(), items.size, RowShape(layout.state_bytes, items.state),
-                                     WriteRow{page, WriteRow::Part::kState});
+  void bring_in(const Restoring& page, bool adds) const {
+    if (auto* backing = session_.table.backing()) {
+      backing->bring_in(session_.guard(), {page.items.keys, page.items.size}, adds);
+    }
+  }
+
+  void write(const Restoring& page, bool merges) const {
+    queue().for_each(page.items.size, SetBookkeeping{page, merges});
+    write_entries(queue(), session_.layout(), {page.root, page.items, page.rows, page.outcomes});
   }
 
   void audit() {

@@ -10,10 +10,14 @@ namespace emberkv::detail {
 struct SetEpoch {
   static constexpr uint32_t kEarliestUnixTime = 1'000'000'000;
 
+  EMBERKV_SHARED bool sets_calendar(const Pool& pool) const {
+    return pool.epochs != nullptr && epoch >= kEarliestUnixTime && peek(&pool.epoch) == 0;
+  }
+
   template <class Team>
   EMBERKV_SHARED void operator()(Team& team) const {
     Pool& pool = root->pool;
-    if (pool.epochs != nullptr && epoch >= kEarliestUnixTime && peek(&pool.epoch) == 0) {
+    if (sets_calendar(pool)) {
       team.for_each(pool.capacity, [&](size_t row) {
         if (pool.epochs[row] == 0) pool.epochs[row] = epoch;
       });

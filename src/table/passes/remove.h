@@ -82,11 +82,8 @@ struct RemoveColdest {
   template <class Team>
   EMBERKV_SHARED void operator()(Team& team) const {
     const Pool& pool = root->pool;
-    const Evictable evictable(pool);
-    Threshold threshold = find_threshold(team, pool.capacity, n, evictable);
-    const uint32_t freed =
-        apply_threshold(team, pool.capacity, threshold, evictable,
-                        [&](size_t row, size_t j) { pool.freed(j) = static_cast<RowNumber>(row); });
+    const uint32_t freed = pick_coldest(
+        team, pool, n, [&](size_t row, size_t j) { pool.freed(j) = static_cast<RowNumber>(row); });
     unlink_freed(team, *root, freed);
     team.finish([&] {
       finish_removal(*root, freed, nullptr);

@@ -23,10 +23,10 @@ class Storage {
         host_tier_(host_tier),
         policy_(options.policy),
         track_age_(options.track_age),
-        track_changes_(options.track_changes),
+        track_changes_(options.track_changes && options.store == nullptr),
         hash_seed_(mix_bits(options.hash_seed != 0 ? options.hash_seed : random_seed())),
         hbm_budget_(options.hbm_budget),
-        max_capacity_(options.max_capacity) {
+        max_capacity_(options.store != nullptr ? kMaxCapacity : options.max_capacity) {
     set_layout(layout);
   }
 
@@ -249,10 +249,10 @@ class Storage {
   const MemoryKind host_tier_;
   const Policy policy_;
   const bool track_age_;
-  const bool track_changes_;
+  const bool track_changes_;  // With a store, Backing does that.
   const uint64_t hash_seed_;
   const size_t hbm_budget_;
-  const size_t max_capacity_;
+  const size_t max_capacity_;  // With a store, a large call may need rows beyond the options'.
 
   RowLayout layout_{};
   size_t most_in_hbm_ = 0;

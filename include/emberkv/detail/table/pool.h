@@ -103,8 +103,12 @@ struct Pool {
 
   /// How long ago a key was last used: in epochs if the table has any, and else in ticks.
   EMBERKV_SHARED uint64_t age(RowNumber row) const {
-    if (epochs == nullptr && scores_are_clocks(policy)) return clock - 1 - scores[row];
-    const Score last_epoch = epochs != nullptr ? epochs[row] : scores[row] >> 32;
+    return epochs != nullptr ? age_of(0, epochs[row]) : age_of(scores[row], 0);
+  }
+
+  EMBERKV_SHARED uint64_t age_of(Score score, uint32_t tracked_epoch) const {
+    if (epochs == nullptr && scores_are_clocks(policy)) return clock - 1 - score;
+    const Score last_epoch = epochs != nullptr ? tracked_epoch : score >> 32;
     return last_epoch < epoch ? epoch - last_epoch : 0;
   }
 

@@ -69,7 +69,7 @@ struct Root {
   /// How many rows the latest call freed. They are the top of the pool's free stack.
   uint32_t just_freed;
 
-  uint32_t restores;  // Of checkpoints, whose keys do not count as inserts.
+  uint32_t restores;  // From checkpoints or a store, whose keys do not count as inserts.
 
   Baseline baseline;
 
