@@ -54,7 +54,7 @@ function(emberkv_library name)
   endif()
 endfunction()
 
-emberkv_library(emberkv backend memory sync table)
+emberkv_library(emberkv backend memory store sync table)
 emberkv_library(embeddings embedding)
 target_link_libraries(emberkv_embeddings PUBLIC emberkv::emberkv)
 
@@ -68,6 +68,16 @@ if(EMBERKV_CUDA)
   emberkv_library(hkv merlin)
   # Its headers call the CUDA runtime, and have kernels too.
   target_link_libraries(emberkv_hkv PUBLIC emberkv::custom CUDA::cudart_static)
+endif()
+
+include(cmake/conda_environment.cmake)
+include(cmake/find_rocksdb.cmake)
+message(STATUS "RocksDB, for EmberKV's DiskStore: ${EMBERKV_ROCKSDB_INCLUDE}")
+if(EMBERKV_ROCKSDB_INCLUDE AND EMBERKV_ROCKSDB_LIBRARIES)
+  emberkv_library(disk_store disk_store)
+  target_include_directories(emberkv_disk_store SYSTEM PRIVATE ${EMBERKV_ROCKSDB_INCLUDE})
+  target_link_libraries(emberkv_disk_store
+    PUBLIC emberkv::emberkv PRIVATE ${EMBERKV_ROCKSDB_LIBRARIES})
 endif()
 
 # A project that includes this one must ask for it, because it may download its two libraries.

@@ -16,12 +16,8 @@ function(emberkv_find_header variable header)
   if(NOT got STREQUAL wanted)
     file(REMOVE ${folder}/${header})
     message(STATUS "${url} is out of reach, so EmberKV takes ${header} from conda-forge")
-    # pip's isolated build hides pip itself through PYTHONPATH, and the installer may need it.
-    execute_process(
-      COMMAND ${CMAKE_COMMAND} -E env --unset=PYTHONPATH --unset=PYTHONNOUSERSITE
-              bash ${PROJECT_SOURCE_DIR}/tools/environment checkpoint
-      OUTPUT_VARIABLE prefix OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed)
-    if(failed)
+    emberkv_conda_environment(prefix checkpoint)
+    if(NOT prefix)
       message(FATAL_ERROR "EmberKV could neither find nor fetch ${header}. Install nlohmann_json "
         "and xxHash and add their prefix to CMAKE_PREFIX_PATH, or set EMBERKV_CHECKPOINT to OFF.")
     endif()

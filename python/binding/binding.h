@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "emberkv/arguments.h"
+#include "emberkv/errors.h"
 
 namespace emberkv::python {
 
@@ -51,6 +52,11 @@ std::shared_ptr<Object> freed_without_gil(std::shared_ptr<Object> owner) {
           }};
 }
 
+/// A path in a message need not be UTF-8.
+inline nb::object message_of(const Error& error) {
+  return nb::steal(PyUnicode_DecodeFSDefault(error.what()));
+}
+
 void bind_allocator(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_table(nb::module_& module);
@@ -62,5 +68,6 @@ void bind_parallel_save(nb::module_& module);
 void bind_replay(nb::module_& module);
 void bind_routing(nb::module_& module);
 void bind_serving(nb::module_& module);
+void bind_store(nb::module_& module);
 
 }  // namespace emberkv::python

@@ -19,6 +19,7 @@
 #include "python/binding/binding.h"
 #include "src/checkpoint/format/schema.h"
 #include "src/checkpoint/job/locked_table.h"
+#include "src/store/stored_entries.h"
 
 namespace emberkv::python {
 namespace {
@@ -85,6 +86,7 @@ nb::dict describe(const CheckpointInfo& info) {
     Members own = describe(table.settings, info.embeddings.has_value());
     own("name", table.name)("dtype", table.dtype)("state_dim", table.state_dim);
     own("size", table.size)("entries", table.entries)("erased", table.erased);
+    own("had_store", table.had_store);
     tables.append(own.dict);
   }
   return members("tables", tables).dict;
@@ -152,7 +154,13 @@ void bind_checkpoint_arguments(nb::module_& module) {
       .def_rw("track_age", &Overrides::track_age)
       .def_rw("gpu", &Overrides::gpu)
       .def_rw("threads", &Overrides::threads)
-      .def_rw("allocator", &Overrides::allocator);
+      .def_rw("allocator", &Overrides::allocator)
+      .def(
+          "add_store",
+          [](Overrides& overrides, std::shared_ptr<Store> store) {
+            overrides.stores.push_back(std::move(store));
+          },
+          nb::arg().none());
 
   nb::class_<CheckpointInfo>(module, "CheckpointInfo")
       .def("as_dict", nb::overload_cast<const CheckpointInfo&>(describe));
@@ -189,7 +197,9 @@ CheckpointInfo load_embeddings(const Path& path, const nb::callable& make,
   const auto make_in_python = [&](const auto& tables, const auto& /*options*/) -> EmbeddingCore& {
     const nb::gil_scoped_acquire gil;
     nb::list settings;
-    for (const EmbeddingTable& table : tables) settings.append(describe(table, true).dict);
+    for (const EmbeddingTable& table : tables) {
+      settings.append(describe(table, true)("store_origin", table.options.store_origin).dict);
+    }
     return nb::cast<EmbeddingCore&>(make(settings));
   };
   const nb::gil_scoped_release released;

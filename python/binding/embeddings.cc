@@ -172,6 +172,8 @@ void bind_calls_on_tables(nb::class_<EmbeddingCore>& embeddings) {
       .def("progress", &call_on_stream<&Core::progress, Table>, WithoutGil())
       .def("restore_progress", &call_on_stream<&Core::restore_progress, Table, Progress>,
            WithoutGil())
+      .def("set_table_seed", &call_on_stream<&Core::set_table_seed, Table, std::uint64_t>,
+           WithoutGil())
       .def("check_when_idle", &Core::check_when_idle, WithoutGil())
       .def("state_dim", &Core::state_dim, WithoutGil())
       .def(

@@ -10,11 +10,6 @@
 namespace emberkv::python {
 namespace {
 
-/// A path in a message need not be UTF-8.
-nb::object message_of(const Error& error) {
-  return nb::steal(PyUnicode_DecodeFSDefault(error.what()));
-}
-
 /// DeviceError is left to nanobind, which makes it a RuntimeError.
 void translate(const std::exception_ptr& thrown, void* checkpoint_error) {
   try {
@@ -58,8 +53,10 @@ NB_MODULE(_core, module) {
              "Raises RuntimeError, with the cause, if there are GPUs and a table can use none.");
   module.def("thread_limit", [] { return detail::thread_limit(); });
   module.attr("version") = EMBERKV_VERSION;
+  module.attr("max_capacity") = kMaxCapacity;
   module.def("fail_at_exit", fail_at_exit);
   bind_allocator(module);
+  bind_store(module);
   bind_options(module);
   bind_table(module);
   bind_embeddings(module);

@@ -5,6 +5,7 @@
 
 #include "emberkv/embedding_options.h"
 #include "python/binding/binding.h"
+#include "src/store/stored_entries.h"
 
 namespace emberkv::python {
 namespace {
@@ -41,7 +42,10 @@ void bind_table_options(nb::module_& module) {
       .def_rw("track_age", &Options::track_age)
       .def_rw("hbm_budget", &Options::hbm_budget)
       .def_rw("hash_seed", &Options::hash_seed)
-      .def_rw("allocator", &Options::allocator);
+      .def_rw("allocator", &Options::allocator)
+      .def_rw("store", &Options::store)
+      .def_rw("store_origin", &Options::store_origin)
+      .def_prop_ro("has_store", [](const Options& options) { return options.store != nullptr; });
 }
 
 void bind_training_options(nb::module_& module) {

@@ -7,6 +7,7 @@
 
 #include "emberkv/detail/table_core.h"
 #include "python/binding/binding.h"
+#include "src/store/stored_entries.h"
 #include "src/sync/table_lock.h"
 
 namespace emberkv::python {
@@ -69,7 +70,36 @@ nb::tuple statistics(TableCore& table, StreamHandle stream) {
   const auto of = [](const TierStatistics& tier) {
     return nb::make_tuple(tier.capacity, tier.hits, tier.bytes_moved_in);
   };
-  return nb::make_tuple(fields, of(counts.hbm_tier), of(counts.host_tier));
+  const StoreStatistics& store = counts.store;
+  return nb::make_tuple(fields, of(counts.hbm_tier), of(counts.host_tier),
+                        nb::make_tuple(store.size, store.reads, store.hits, store.writes));
+}
+
+/// Goes through a table that has a store. It keeps the store open, whose threads may need the GIL.
+struct Export {
+  void next_page(const EntryBuffers& buffers) const {
+    *buffers.count.data() =
+        static_cast<std::int64_t>(cursor(buffers.entries(), buffers.keys.size()));
+  }
+
+  detail::EntryCursor cursor;
+};
+
+void bind_stored_keys(nb::module_& module, nb::class_<TableCore>& table) {
+  nb::class_<Export>(module, "Export").def("next_page", &Export::next_page, WithoutGil());
+  table.def(
+      "export_all",
+      [](TableCore& core, StreamHandle stream) {
+        return freed_without_gil(
+            std::make_shared<Export>(Export{core.export_all(stream_of(stream))}));
+      },
+      WithoutGil());
+  table.def(
+      "hand_over",
+      [](TableCore& core, StreamHandle stream) {
+        return freed_without_gil(core.hand_over(stream_of(stream)));
+      },
+      WithoutGil());
 }
 
 }  // namespace
@@ -100,7 +130,9 @@ void bind_table(nb::module_& module) {
       },
       WithoutGil());
 
-  nb::class_<TableCore>(module, "Table")
+  nb::class_<TableCore> table_class(module, "Table");
+  bind_stored_keys(module, table_class);
+  table_class
       .def("run", run, "call"_a, "stream"_a, "evicted"_a.none(), "keys"_a, "scores"_a.none(),
            "rows_in"_a.none(), "rows_out"_a.none(), "outcomes"_a, WithoutGil())
       .def(

@@ -5,8 +5,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING, get_args
 
 from emberkv._checkpoint import BackgroundSave, Share, read_metadata
-from emberkv._core import CheckpointError, check_gpus, gpu_count
+from emberkv._core import CheckpointError, StoreError, check_gpus, gpu_count
 from emberkv._core import version as __version__
+from emberkv._disk_store import DiskStore
 from emberkv._hash_table import HashTable, Outcome
 from emberkv._hashing import hash_strings
 from emberkv._initializers import Constant, Initializer, Normal, TruncatedNormal, Uniform
@@ -21,7 +22,8 @@ from emberkv._optimizers import (
     RowwiseAdagrad,
 )
 from emberkv._serving import ServingTables
-from emberkv._statistics import Statistics, TierStatistics
+from emberkv._statistics import Statistics, StoreStatistics, TierStatistics
+from emberkv._store import Store
 
 __all__ = [
     "SGD",
@@ -31,6 +33,7 @@ __all__ = [
     "BackgroundSave",
     "CheckpointError",
     "Constant",
+    "DiskStore",
     "Ftrl",
     "HashTable",
     "Initializer",
@@ -41,6 +44,9 @@ __all__ = [
     "ServingTables",
     "Share",
     "Statistics",
+    "Store",
+    "StoreError",
+    "StoreStatistics",
     "TierStatistics",
     "TruncatedNormal",
     "Uniform",

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing import parent_process
@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 from emberkv import _core
 from emberkv._arrays import Arrays
 from emberkv._checks import check_choice, check_integer
+from emberkv._store import StoreUse
 
 Path = str | os.PathLike[str]
 
@@ -229,9 +230,12 @@ def overrides(
     hbm_budget: int | None,
     track_changes: bool | None,
     track_age: bool | None,
+    stores: Iterable[StoreUse | None],
 ) -> _core.Overrides:
-    """None keeps what was saved."""
+    """None keeps what was saved. `stores` has one for each table that the load makes."""
     native = _core.Overrides()
+    for use in stores:
+        native.add_store(use and use.native())
     if capacity is not None:
         native.capacity = check_integer("capacity", capacity, least=1)
     if max_capacity is not None:

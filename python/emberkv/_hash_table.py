@@ -24,10 +24,12 @@ from emberkv._checkpoint import (
 from emberkv._checks import DTYPES, check_choice, check_integer, check_scores, name_of
 from emberkv._core import Call
 from emberkv._device import capturing, current_stream, resolve_device
+from emberkv._entries import EntryBuffers, resident_pages, stored_pages
 from emberkv._filter import native_filter
 from emberkv._options import AllocatorName, Policy, native_options, place, resolve_dtype
 from emberkv._prefetch import Prefetcher
-from emberkv._statistics import Statistics, TierStatistics
+from emberkv._statistics import Statistics, StoreStatistics, TierStatistics
+from emberkv._store import Store, StoreUse
 
 if TYPE_CHECKING:
     import torch
@@ -35,7 +37,6 @@ if TYPE_CHECKING:
 Array = TypeVar("Array", NDArray[Any], "torch.Tensor")
 
 INSERTING = (Call.insert_or_assign, Call.insert_and_evict, Call.find_or_insert)
-_PAGE_ELEMENTS = 1 << 24
 
 
 class Outcome(IntEnum):
@@ -80,6 +81,9 @@ class HashTable(Checkpointed):
             and expire() work under every policy.
         hbm_budget: The most bytes of padded rows to keep in GPU memory. The rest are in host
             memory.
+        store: Such as emberkv.DiskStore(path). It takes the keys that the table has no room for,
+            and gives them back when a call names them. The table then loses and refuses no key,
+            but every call waits, and raises what the store fails with.
         hash_seed: Keeps outsiders from choosing keys that collide; 0 draws one at random. It
             changes no result.
         lfu_half_life: Under "lfu", counts halve after this many times `capacity` uses; 0 is never.
@@ -100,6 +104,7 @@ class HashTable(Checkpointed):
         track_changes: bool = False,
         track_age: bool = False,
         hbm_budget: int | None = None,
+        store: Store | None = None,
         hash_seed: int = 0,
         lfu_half_life: int = _core.Options().lfu_half_life,
         threads: int | None = None,
@@ -124,6 +129,7 @@ class HashTable(Checkpointed):
         hbm_budget: int | None = None,
         track_changes: bool | None = None,
         track_age: bool | None = None,
+        store: Store | None = None,
         share: Share | None = None,
         keep_highest: bool = False,
         table: str | None = None,
@@ -132,13 +138,16 @@ class HashTable(Checkpointed):
         """Makes a table from the full checkpoint at `path`, with the saved options. Waits.
 
         The arguments are the constructor's and load_from's; None keeps what was saved. `dtype` must
-        name the saved type, and only chooses between NumPy's and PyTorch's.
+        name the saved type, and only chooses between NumPy's and PyTorch's. A table that had a
+        store and gets none holds all its keys itself, and grows rather than evict.
 
         Raises CheckpointError if the checkpoint is damaged, is a delta, or has more keys than fit
         without `keep_highest`, and OSError if the system cannot read a file.
         """
         device = resolve_device(device)
-        changes = overrides(capacity, max_capacity, hbm_budget, track_changes, track_age)
+        changes = overrides(
+            capacity, max_capacity, hbm_budget, track_changes, track_age, [StoreUse.of(store)]
+        )
         place(changes, device, allocator, threads)
         options = load_options(
             current_stream(device), False, share, keep_highest, False, table, progress
@@ -158,6 +167,7 @@ class HashTable(Checkpointed):
         self._dim = options.dim
         self._max_capacity = options.max_capacity
         self._policy = options.policy.name
+        self._has_store = options.has_store
         self._device = device
         self._dtype = dtype
         self._prefetcher = Prefetcher(device)
@@ -177,11 +187,11 @@ class HashTable(Checkpointed):
         return found
 
     def prefetch(self, keys: Array) -> None:
-        """Starts to copy the keys' rows from host memory to GPU memory, for a coming call on them.
+        """Starts to fetch the keys' rows, for a coming call on them. It changes no result.
 
-        It does nothing unless `hbm_budget` leaves rows in host memory, and changes no result. It
-        waits the first time that it gets this many keys. Raises RuntimeError during CUDA graph
-        capture.
+        It reads from the store, and copies to GPU memory what `hbm_budget` leaves in host memory.
+        It waits if there is a store, and the first time that it gets this many keys. Raises
+        RuntimeError during CUDA graph capture.
         """
         _, batch = self._take(keys)
         self._prefetcher.run([batch], lambda stream: self._core.prefetch(as_buffer(batch), stream))
@@ -206,7 +216,7 @@ class HashTable(Checkpointed):
         """
         arrays, batch = self._take(keys)
         rows = self._rows(arrays, "values", values, batch)
-        buffers = _EntryBuffers(self, arrays, len(batch))
+        buffers = EntryBuffers(self, arrays, len(batch))
         self._run(Call.insert_and_evict, arrays, batch, scores, rows, evicted=buffers.native)
         return buffers.entries()
 
@@ -286,9 +296,9 @@ class HashTable(Checkpointed):
     def evict(self, count: int) -> tuple[Any, Any, Any]:
         """Removes the `count` unpinned keys with the lowest scores, or all if there are fewer.
 
-        Waits, and returns their (keys, rows, scores), unsorted.
+        Waits, and returns their (keys, rows, scores), unsorted. Raises ValueError with a store.
         """
-        buffers = _EntryBuffers(
+        buffers = EntryBuffers(
             self, self._own_arrays(), min(check_integer("count", count), self.capacity)
         )
         self._core.evict(buffers.native, self._stream())
@@ -331,19 +341,7 @@ class HashTable(Checkpointed):
         Waits for each piece. Raises RuntimeError if the table is written to between the first piece
         and the last.
         """
-        size = rows_in_page(self.dim)
-        writes, capacity, page = self._core.without_writes(
-            lambda: (self._core.writes(), self.capacity, self._export_page(0, size))
-        )
-        yield page
-        for first in range(size, capacity, size):
-            page = self._export_page(first, size)
-            if self._core.writes() != writes:
-                raise RuntimeError(
-                    "the table was written to during export_pages(), so its pages would not fit "
-                    "together. Pause the writes, or use export() or save(), which make them wait"
-                )
-            yield page
+        return stored_pages(self) if self._has_store else resident_pages(self)
 
     def reserve(self, capacity: int) -> None:
         """Grows the table to hold `capacity` keys, or does nothing if it already can.
@@ -363,11 +361,12 @@ class HashTable(Checkpointed):
 
     def statistics(self) -> Statistics:
         """Returns the table's size, counters and memory use. Waits."""
-        counts, hbm, host = self._core.statistics(self._stream())
-        return Statistics(**counts, hbm_tier=TierStatistics(*hbm), host_tier=TierStatistics(*host))
+        counts, hbm, host, store = self._core.statistics(self._stream())
+        tiers = {"hbm_tier": TierStatistics(*hbm), "host_tier": TierStatistics(*host)}
+        return Statistics(**counts | tiers, store=StoreStatistics(*store))
 
     def __len__(self) -> int:
-        """Returns how many keys are in the table. Waits."""
+        """Returns how many keys are in the table and its store. Waits."""
         return self.statistics().size
 
     @property
@@ -412,10 +411,8 @@ class HashTable(Checkpointed):
     def _stream(self) -> int:
         return current_stream(self.device)
 
-    def _export_page(self, first: int, size: int) -> tuple[Any, Any, Any]:
-        buffers = _EntryBuffers(self, self._own_arrays(), min(size, self.capacity - first))
-        self._core.export_page(first, buffers.native, self._stream())
-        return buffers.entries()
+    def _has_room_for(self, keys: int) -> bool:
+        return self._has_store or keys <= self.max_capacity
 
     def _own_arrays(self) -> Arrays:
         return Arrays(self.device, is_torch(self.dtype))
@@ -461,29 +458,3 @@ class HashTable(Checkpointed):
         buffers = map(as_buffer, (batch, scores, rows_in, rows_out, outcomes))
         self._core.run(call, self._stream(), evicted, *buffers)
         return arrays.give(outcomes)
-
-
-def rows_in_page(dim: int) -> int:
-    return max(1, _PAGE_ELEMENTS // (dim + 4))  # A key and its score weigh about four elements.
-
-
-class _EntryBuffers:
-    """Space for up to `size` keys that a table hands out, with their rows and scores."""
-
-    def __init__(self, table: HashTable, arrays: Arrays, size: int) -> None:
-        self._arrays = arrays
-        self._count = arrays.new((1,), "int64")
-        self._keys = arrays.new((size,), "int64")
-        self._rows = arrays.new((size, table.dim), name_of(table.dtype))
-        self._scores = arrays.new((size,), "int64")
-        self.native = _core.EntryBuffers(
-            *map(as_buffer, (self._count, self._keys, self._rows, self._scores))
-        )
-
-    def entries(self) -> tuple[Any, Any, Any]:
-        count = int(self._count[0])
-        # Copies, so that a few entries do not keep all the space alive.
-        keys, rows, scores = (
-            self._arrays.copy(array[:count]) for array in (self._keys, self._rows, self._scores)
-        )
-        return self._arrays.give(keys), self._arrays.give(rows), self._arrays.give_scores(scores)

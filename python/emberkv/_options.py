@@ -9,6 +9,7 @@ from emberkv import _core
 from emberkv._arrays import is_torch
 from emberkv._checks import DTYPES, check_choice, check_integer, name_of
 from emberkv._device import caching_allocator, gpu_of
+from emberkv._store import StoreUse
 
 Policy = Literal["lru", "lfu", "epoch_lru", "epoch_lfu", "custom", "no_eviction"]
 AllocatorName = Literal["torch", "cuda"]
@@ -31,6 +32,10 @@ def native_options(given: Mapping[str, Any]) -> _core.Options:
     options.policy = _core.Policy[given["policy"]]
     options.track_changes = bool(given["track_changes"])
     options.track_age = bool(given["track_age"])
+    if use := StoreUse.of(given["store"]):
+        options.store = use.native()
+        if use.origin is not None:
+            options.store_origin = use.origin
     place(options, given["device"], given["allocator"], given["threads"])
     return options
 

@@ -21,11 +21,28 @@ class TierStatistics:
 
 
 @dataclass(frozen=True)
+class StoreStatistics:
+    """Counters for a table's store. Without one, all are 0.
+
+    Attributes:
+        size: How many of the table's keys are only in the store.
+        reads: Keys that were asked of it, new ones included.
+        hits: Keys that came back from it into the table.
+        writes: Keys that were sent to it, because they were new or had changed.
+    """
+
+    size: int = 0
+    reads: int = 0
+    hits: int = 0
+    writes: int = 0
+
+
+@dataclass(frozen=True)
 class Statistics:
     """A table's counters since it was made, and the memory that it holds now.
 
     Attributes:
-        size: Keys in the table now.
+        size: Keys in the table now, and in its store.
         capacity: Keys that it can hold without growing.
         hits: Occurrences of keys that were in the table when their call began.
         misses: Occurrences of keys that were not. Erasing and pinning count as neither.
@@ -41,6 +58,7 @@ class Statistics:
         victim_age: How long the keys that inserts evicted lately had gone unused, on average, in
             the units of expire(). If your keys come back after longer than this, the table is too
             small. It is None until the first eviction, and if the table cannot expire keys.
+        store: The traffic to and from its store.
     """
 
     size: int
@@ -57,3 +75,4 @@ class Statistics:
     hbm_tier: TierStatistics
     host_tier: TierStatistics
     victim_age: float | None = None
+    store: StoreStatistics = StoreStatistics()

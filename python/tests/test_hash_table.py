@@ -269,7 +269,7 @@ def test_threads_share_a_growing_table(device):
 
 @pytest.fixture
 def small_pages(monkeypatch):
-    monkeypatch.setattr("emberkv._hash_table._PAGE_ELEMENTS", 10 * (2 + 4))
+    monkeypatch.setattr("emberkv._entries._PAGE_ELEMENTS", 10 * (2 + 4))
 
 
 def test_export_gives_one_moment_while_another_thread_writes(device, small_pages, monkeypatch):

@@ -203,3 +203,18 @@ def test_ctrl_c_stops_a_query_that_would_not_end(command, log, monkeypatch):
     monkeypatch.setattr("emberkv._command.log.Log._query", endless_query)
     _, err = command("replay", log("id\n1\n"), "--column", "id", "--capacity", 5, status=130)
     assert "interrupted" in err
+
+
+def test_it_predicts_the_disk_reads_of_a_table_over_a_store(replay, log, command):
+    path = log(lines("id", *IDS))
+    [result] = replay(path, "--store", batch=20)
+    table = emberkv.HashTable(50, 4, store=emberkv.DiskStore(path.parent / "store"))
+    for keys in np.split(IDS, 150):
+        table.find_or_insert(keys, np.zeros((20, 4), np.float32))
+    counts = table.statistics()
+    assert result["disk_reads_per_batch"] == pytest.approx(counts.store.hits / 150, rel=0.02)
+    assert result["disk_writes_per_batch"] == pytest.approx(counts.store.writes / 150, rel=0.02)
+    assert (result["size"], result["refusals"]) == (len({*IDS}), 0)
+    assert result["hit_rate"] == pytest.approx(replay(path, batch=20)[0]["hit_rate"], abs=0.01)
+    shown, _ = command("replay", path, "--column", "id", "--capacity", "50,90", "--store")
+    assert "disk reads a batch" in shown

@@ -197,7 +197,7 @@ def test_every_format_opens(device, number):
 
 
 def test_format_1_opens_whole(device, monkeypatch):
-    monkeypatch.setattr("emberkv._hash_table._PAGE_ELEMENTS", 2 * (DIM + 4))
+    monkeypatch.setattr("emberkv._entries._PAGE_ELEMENTS", 2 * (DIM + 4))
     old, module = open_fixture(1)["state"], crowded_bag(device)
     module.load_state_dict(old)
     new, order = state_of(module), old["tables.table.keys"].argsort()

@@ -1,11 +1,13 @@
 """`emberkv replay`: how large a table must be, going by a log of the ids that it would serve."""
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from emberkv._command import output
-from emberkv._command.simulation import Result, RowMemory, Simulation
+from emberkv._command.simulation import Result, ResultWithStore, RowMemory, Simulation
+from emberkv._disk_store import DiskStore
 from emberkv._optimizers import OPTIMIZERS
 from emberkv._options import Policy
 
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from emberkv._command.log_ids import IdColumn
 
 _POLICIES = ("lru", "lfu", "no_eviction")  # The others need epochs or scores.
+_CACHE_BYTES = 128 << 20  # For each simulation's store, whose rows have one byte.
 
 
 def _list_of(kind: Any) -> Any:
@@ -96,6 +100,7 @@ def _check_encoding(context: click.Context, option: click.Parameter, name: str) 
     type=click.Choice([*OPTIMIZERS], case_sensitive=False),
     help="Count its state in the memory.",
 )
+@click.option("--store", is_flag=True, help="Put a store behind each table, and count its traffic.")
 @click.option(
     "--format",
     "file_format",
@@ -129,6 +134,7 @@ def replay(
     batch: int,
     dim: int,
     optimizer: str | None,
+    store: bool,
     file_format: str | None,
     time_format: str | None,
     skip: int | None,
@@ -159,12 +165,19 @@ def replay(
     log = Log(paths, columns, nulls, order_by, time_format, file_format, encoding, csv)
     memory = RowMemory(dim, optimizer)
     choices = [(capacity, policy) for policy in policies for capacity in sorted(capacities)]
-    simulations = [
-        [Simulation(column.name, *choice, memory) for choice in choices] for column in columns
-    ]
-    _run(log, simulations, batch)
+    with TemporaryDirectory() if store else nullcontext() as folder:
+        stores = (
+            DiskStore(Path(folder, str(number)), cache_bytes=_CACHE_BYTES) if folder else None
+            for number in itertools.count()
+        )
+        simulations = [
+            [Simulation(column.name, *choice, memory, next(stores)) for choice in choices]
+            for column in columns
+        ]
+        _run(log, simulations, batch)
+        results = [simulation.result() for of_column in simulations for simulation in of_column]
+        simulations.clear()  # Before their folders go.
 
-    results = [simulation.result() for of_column in simulations for simulation in of_column]
     if as_json:
         output.print_json([*map(asdict, results)])
     else:
@@ -270,6 +283,7 @@ def _run(log: "Log", simulations: list[list[Simulation]], batch: int) -> None:
 def _print(results: list[Result], memory: str) -> None:
     first = 0 if results[0].column != results[-1].column else 1  # One column needs no name.
     headings = ("column", "policy", "capacity", "hit rate", "evictions", "refusals", memory)
+    on_disk = ("disk reads a batch", "disk writes a batch") if _disk_cells(results[0]) else ()
     rows = (
         (
             result.column,
@@ -279,10 +293,17 @@ def _print(results: list[Result], memory: str) -> None:
             f"{result.evictions:,}",
             f"{result.refusals:,}",
             output.spell_bytes(result.memory_bytes),
+            *_disk_cells(result),
         )[first:]
         for result in results
     )
-    output.print_table(headings[first:], rows)
+    output.print_table(headings[first:] + on_disk, rows)
+
+
+def _disk_cells(result: Result) -> tuple[str, ...]:
+    if not isinstance(result, ResultWithStore):
+        return ()
+    return f"{result.disk_reads_per_batch:,.1f}", f"{result.disk_writes_per_batch:,.1f}"
 
 
 def _draw(results: list[Result], path: Path) -> None:

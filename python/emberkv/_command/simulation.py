@@ -1,6 +1,6 @@
 """One table that a log is replayed through, and what it would take with real rows."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from emberkv._hash_table import HashTable
 from emberkv._initializers import Uniform
 from emberkv._optimizers import OPTIMIZERS
 from emberkv._options import Policy
+from emberkv._store import Store
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,12 @@ class Result:
     evictions: int
     refusals: int
     memory_bytes: int
+
+
+@dataclass(frozen=True)
+class ResultWithStore(Result):
+    disk_reads_per_batch: float
+    disk_writes_per_batch: float
 
 
 class RowMemory:
@@ -45,35 +52,47 @@ class RowMemory:
 
 
 class Simulation:
-    def __init__(self, column: str, capacity: int, policy: Policy, rows: RowMemory) -> None:
+    def __init__(
+        self, column: str, capacity: int, policy: Policy, rows: RowMemory, store: Store | None
+    ) -> None:
         self._column = column
-        self._table = _keys_only(capacity, policy)
+        self._table = _keys_only(capacity, policy, store)
+        self._batches = 0
         self._memory_bytes = self._table.statistics().host_bytes + rows.bytes_for(capacity)
         self._refused_uses = 0
 
     def use(self, keys: NDArray[np.int64], batch: int) -> None:
         self._refused_uses += _core.use_in_batches(self._table._core, keys, batch)
+        self._batches += -(-len(keys) // batch)
 
     def result(self) -> Result:
         """A new key misses once if it gets a row, and at each of its uses if it does not."""
         counts = self._table.statistics()
         lookups = counts.hits + counts.misses
-        return Result(
+        result = Result(
             column=self._column,
             capacity=counts.capacity,
             policy=self._table.policy,
-            hit_rate=1 - (counts.inserts + self._refused_uses) / lookups,
+            hit_rate=1 - (counts.inserts + counts.store.hits + self._refused_uses) / lookups,
             lookups=lookups,
             size=counts.size,
             evictions=counts.evictions,
             refusals=counts.refusals,
             memory_bytes=self._memory_bytes,
         )
+        if not self._table._has_store:
+            return result
+        # Filters in memory answer for new keys. Training changes every row that it brings in.
+        return ResultWithStore(
+            **asdict(result),
+            disk_reads_per_batch=counts.store.hits / self._batches,
+            disk_writes_per_batch=counts.evictions / self._batches,
+        )
 
 
-def _keys_only(capacity: int, policy: Policy = "lru") -> HashTable:
+def _keys_only(capacity: int, policy: Policy = "lru", store: Store | None = None) -> HashTable:
     """Has rows of one byte: which keys a table keeps does not depend on its rows."""
-    return HashTable(capacity, 1, policy=policy, dtype=np.int8)
+    return HashTable(capacity, 1, policy=policy, dtype=np.int8, store=store)
 
 
 def _real_bytes(capacity: int, dim: int, optimizer: str | None) -> int:

@@ -273,7 +273,7 @@ class TablesModule(CheckpointedModule, nn.Module):
             state.pop(name, None)
         state["emberkv"] = {
             "format": _PICKLE_FORMAT,
-            "tables": engine.configs,
+            "tables": engine.configs_for_copy(),
             "options": vars(engine.shared).copy(),
             "layout": self._layout(),
             "optimizers": engine.rules.optimizers,

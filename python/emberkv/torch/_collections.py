@@ -29,15 +29,21 @@ class Collection(TablesModule):
     """Named tables, and a reader for each of their features."""
 
     def __init__(
-        self, tables: Mapping[str, TableConfig], shared: ModuleConfig, arguments: dict[str, Any]
+        self,
+        tables: Mapping[str, TableConfig],
+        shared: ModuleConfig,
+        arguments: dict[str, Any],
+        rank: str = "",
     ) -> None:
-        """`arguments` are a constructor's."""
+        """`arguments` are a constructor's. `rank` keeps its stores apart from other ranks'."""
         check_tables(tables)
         layout = {
             k: arguments[k] for k in ("features", "mode", "include_last_offset") if k in arguments
         }
         make_readers(tables, self._pools(), **layout)  # Before the tables take their memory.
-        super().__init__(dict(tables), shared)
+        super().__init__(
+            {name: each._using_store(part=name + rank) for name, each in tables.items()}, shared
+        )
         self._lay_out(**layout)
 
     @property
@@ -85,7 +91,7 @@ class Collection(TablesModule):
 
 class _Local(Collection):
     def prefetch(self, inputs: BagInputs | SequenceInputs | FlatBatch) -> None:
-        """Takes the inputs of a coming forward, and starts to bring its rows into GPU memory."""
+        """Takes the inputs of a coming forward, and starts to fetch its rows."""
         if isinstance(inputs, FlatBatch | SomeFeatures):
             return self._engine.prefetch(self._read(inputs, False)[0])
         check_inputs(inputs)

@@ -1,7 +1,7 @@
 """What is chosen once: for each table of a module, and for the module as a whole."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from emberkv._checks import check_choice, check_integer, name_of
 from emberkv._initializers import Initializer, Uniform
 from emberkv._optimizers import Optimizer
 from emberkv._options import AllocatorName, Policy, native_options
+from emberkv._store import Store, StoreUse
 
 LFU_HALF_LIFE = _core.Options().lfu_half_life
 _ROW_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -38,6 +39,9 @@ class TableConfig:
             set_epoch() and expire() work under every policy.
         hbm_budget: The most bytes of rows, padding and optimizer state to keep in GPU memory. The
             rest are in pinned host memory. A state of one float a row stays outside the budget.
+        store: Such as emberkv.DiskStore(path). It takes the ids that the table has no room for, so
+            that they train as in a table with room for all. Calls then wait, and cannot be captured
+            in a CUDA graph.
         hash_seed: Keeps outsiders from choosing ids that collide; 0 draws one at random. It changes
             no result.
         lfu_half_life: Under "lfu", counts halve after this many times `capacity` uses; 0 is never.
@@ -57,8 +61,23 @@ class TableConfig:
     track_changes: bool = False
     track_age: bool = False
     hbm_budget: int | None = None
+    store: Store | None = field(default=None, repr=False, compare=False)
     hash_seed: int = field(default=0, repr=False)
     lfu_half_life: int = LFU_HALF_LIFE
+
+    def _using_store(self, **how: Any) -> "TableConfig":
+        """Takes the fields of StoreUse."""
+        return replace(self, store=StoreUse.of(self.store, **how))
+
+    def _as_given(self) -> "TableConfig":
+        return replace(self, store=self.store.store) if isinstance(self.store, StoreUse) else self
+
+    def _without_store(self, admission_counters: int) -> "TableConfig":
+        """For a copy of the table, which has to hold all the ids itself."""
+        if self.store is None:
+            return self
+        most, counters = _core.max_capacity, admission_counters
+        return replace(self, store=None, max_capacity=most, admission_counters=counters)
 
     def _options(self, shared: "ModuleConfig") -> _core.Options:
         given = {each.name: getattr(self, each.name) for each in fields(self)} | vars(shared)

@@ -10,6 +10,7 @@ from emberkv._hash_table import HashTable
 from emberkv._initializers import Initializer, Uniform
 from emberkv._optimizers import Optimizer
 from emberkv._options import AllocatorName, Policy
+from emberkv._store import Store
 from emberkv.torch._base import TablesModule
 from emberkv.torch._call import KEEP, Call
 from emberkv.torch._collections import EmbeddingBagCollection  # noqa: F401  Pickles of format 1.
@@ -67,11 +68,11 @@ class _OneTable(TablesModule):
 
     def _set_rows(self, keys: Tensor, rows: Tensor) -> None:
         table = self.table
-        if len(keys) > table.max_capacity:
+        if not table._has_room_for(len(keys)):
             raise ValueError(
                 f"there are {len(keys)} keys, but the capacity is {table.max_capacity}"
             )
-        table.reserve(len(keys))
+        table.reserve(min(len(keys), table.max_capacity))
         table.clear()
         for some_keys, some_rows in zip(keys.split(1 << 16), rows.split(1 << 16), strict=True):
             on_device = some_keys.to(table.device)
@@ -84,7 +85,7 @@ class _OneTable(TablesModule):
         if prefix + "weight" not in state_dict:
             return super()._load_from_state_dict(state_dict, prefix, *rest)
         rows, room = state_dict[prefix + "weight"].detach(), self.table.max_capacity
-        if rows.shape[1:] == (self.config.dim,) and len(rows) <= room:
+        if rows.shape[1:] == (self.config.dim,) and self.table._has_room_for(len(rows)):
             return self._set_rows(torch.arange(len(rows)), rows)
         errors = rest[-1]
         errors.append(
@@ -121,7 +122,7 @@ class _OneTable(TablesModule):
         return self.config.padding_idx
 
     def prefetch(self, ids: Tensor, *unused: Any, **also_unused: Any) -> None:
-        """Takes the arguments of a coming forward, and starts to bring its rows into GPU memory."""
+        """Takes the arguments of a coming forward, and starts to fetch its rows."""
         feature = self._readers["table"].sequence(self._engine.torch_device, False, ids)
         self._engine.prefetch(Call([feature]))
 
@@ -156,7 +157,7 @@ class Embedding(_OneTable):
             default it follows the optimizer that holds the module's parameter.
         initializer: Such as emberkv.Normal(std=0.01).
         policy, max_capacity, dtype, admit_after, admission_counters, track_changes, track_age,
-            hbm_budget, hash_seed, lfu_half_life: See TableConfig.
+            hbm_budget, store, hash_seed, lfu_half_life: See TableConfig.
         device: "cpu", "cuda" or "cuda:N"; by default PyTorch's default device.
         seed: For initializers and stochastic rounding; by default drawn from PyTorch's generator.
         accumulate: False makes forward insert and backward update at once, as in TorchRec. Nothing
@@ -189,6 +190,7 @@ class Embedding(_OneTable):
         track_changes: bool = False,
         track_age: bool = False,
         hbm_budget: int | None = None,
+        store: Store | None = None,
         hash_seed: int = 0,
         lfu_half_life: int = LFU_HALF_LIFE,
         device: str | torch.device | None = None,
@@ -243,6 +245,7 @@ class EmbeddingBag(_OneTable):
         track_changes: bool = False,
         track_age: bool = False,
         hbm_budget: int | None = None,
+        store: Store | None = None,
         hash_seed: int = 0,
         lfu_half_life: int = LFU_HALF_LIFE,
         device: str | torch.device | None = None,

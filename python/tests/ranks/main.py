@@ -12,6 +12,7 @@ import serving  # noqa: F401
 import states  # noqa: F401
 import torch.distributed as dist
 import training  # noqa: F401
+import with_stores  # noqa: F401
 
 harness.start()
 harness.run_checks()

@@ -1,8 +1,9 @@
 """A module as a checkpoint. What the C++ tables do not know of it is JSON in the metadata."""
 
+import copy
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -10,9 +11,11 @@ import torch
 
 from emberkv import _core
 from emberkv._checkpoint import Checkpointed, OnProgress, Path, Share, load_options, overrides
-from emberkv._checks import name_of
+from emberkv._checks import check_choice, name_of
 from emberkv._device import current_stream, resolve_device
 from emberkv._optimizers import SGD, Optimizer
+from emberkv._store import Store, StoreUse
+from emberkv.torch._config import check_tables
 from emberkv.torch._saving import loading
 from emberkv.torch._saving.loading import instance, notes_of
 from emberkv.torch._training.engine import Engine
@@ -34,6 +37,7 @@ class CheckpointedModule(Checkpointed):
         hbm_budget: int | None = None,
         track_changes: bool | None = None,
         track_age: bool | None = None,
+        store: Store | Mapping[str, Store] | None = None,
         share: Share | None = None,
         keep_highest: bool = False,
         optimizer_state: bool = True,
@@ -45,11 +49,13 @@ class CheckpointedModule(Checkpointed):
 
         The arguments are load_from's and the constructor's, which replace what was saved. `device`,
         `allocator` and `accumulate` are never taken from the checkpoint, and `seed` always is.
+        `store` is for all tables, or for each by name. A table that had a store and gets none holds
+        all its ids itself, and grows rather than evict.
         """
         if "seed" in options:
             raise TypeError("load() takes no seed: the checkpoint has its own")
         changed = capacity, max_capacity, hbm_budget, track_changes, track_age
-        if "tables" in options and {*changed} != {None}:
+        if "tables" in options and any(each is not None for each in (*changed, store)):
             raise TypeError("with tables=, give each table's sizes and options in its TableConfig")
         path = os.fspath(path)
         info = _core.inspect(path).as_dict()
@@ -64,13 +70,17 @@ class CheckpointedModule(Checkpointed):
         layout = cls._layout_from(notes, table)
         if "tables" in options and table is None:
             _check_names(path, info, [*options["tables"]])
+        stores = _stores_for([each["name"] for each in saved], store, options.get("tables"))
         made: list[Module] = []
 
         def make(settings: list[dict[str, Any]]) -> _core.Embeddings:
+            origins = [own.pop("store_origin") for own in settings]
             tables = {
-                each["name"]: _table_config(own, each["dtype"])
-                for each, own in zip(saved, settings, strict=True)
+                each["name"]: _table_config(own, each["dtype"], StoreUse.of(use, origin=origin))
+                for each, own, use, origin in zip(saved, settings, stores, origins, strict=True)
             }
+            if "tables" in options:
+                options["tables"] = _going_on_from(origins, options["tables"])
             optimizers = [config["optimizer"] for config in tables.values()]
             followed = [_followed(notes, *each) for each in zip(tables, optimizers, strict=True)]
             if not optimizer_state:
@@ -93,7 +103,7 @@ class CheckpointedModule(Checkpointed):
 
         stream = current_stream(device)
         how = load_options(stream, False, share, keep_highest, optimizer_state, table, progress)
-        _core.load_embeddings(path, make, how, overrides(*changed))
+        _core.load_embeddings(path, make, how, overrides(*changed, stores))
         module = made[0]
         if capacity is None and max_capacity is None and table is None and "tables" not in options:
             module._engine.promised = loading.promised_in(info)
@@ -180,11 +190,33 @@ def _followed(notes: dict[str, Any], table: str, optimizer: Optimizer) -> bool:
     return table in notes["follows"] if "follows" in notes else optimizer == SGD()
 
 
-def _table_config(settings: dict[str, Any], dtype: str) -> dict[str, Any]:
+def _stores_for(names: list[str], store: Any, tables: Any) -> list[StoreUse | None]:
+    """One for each of the saved tables that are to be loaded."""
+    if tables is not None:
+        check_tables(tables)
+        given = [table.store for table in tables.values()]
+        return [*map(StoreUse.of, given + [None] * len(names))][: len(names)]
+    if not isinstance(store, Mapping):
+        return [StoreUse.of(store)] * len(names)
+    for name in store:
+        check_choice("a table in store", name, names)
+    return [StoreUse.of(store.get(name)) for name in names]
+
+
+def _going_on_from(origins: list[_core.StoreOrigin], tables: Any) -> Any:
+    """Lets the user's own configs take the stores of the saved tables."""
+    changed = copy.copy(tables) if isinstance(tables, dict) else dict(tables)
+    for name, origin in zip(tables, origins, strict=False):
+        changed[name] = tables[name]._using_store(origin=origin)
+    return changed
+
+
+def _table_config(settings: dict[str, Any], dtype: str, store: StoreUse | None) -> dict[str, Any]:
     grows = settings["max_capacity"] != settings["capacity"]
     return settings | {
         "max_capacity": settings["max_capacity"] if grows else None,
         "dtype": getattr(torch, dtype),
+        "store": store,
         "optimizer": instance(**settings["optimizer"]),
         "initializer": instance(**settings["initializer"]),
     }

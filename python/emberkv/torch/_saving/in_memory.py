@@ -74,8 +74,18 @@ def restore_pickled(engine: Engine, state: Tensor | Mapping[str, Tensor]) -> Non
 
 def move(engine: Engine, device: str) -> None:
     """The old tables stay in use unless the new ones are complete."""
-    moved = Engine(engine.configs, replace(engine.shared, device=device), engine.rules.optimizers)
-    restore(moved, save(engine), _share_of(engine))
+    configs = {
+        name: config._using_store(origin=table._core.hand_over(engine.stream()))
+        if config.store is not None
+        else config
+        for (name, config), table in zip(engine.configs.items(), engine.tables, strict=True)
+    }
+    moved = Engine(configs, replace(engine.shared, device=device), engine.rules.optimizers)
+    if engine.has_stores():
+        for number in range(len(configs)):
+            _move_table(engine, moved, number)
+    else:
+        restore(moved, save(engine), _share_of(engine))
     gradient = engine.pending.gradient()
     engine.pending.drop("the module has moved to another device")
     engine.adopt(moved.core, moved.shared)
@@ -85,6 +95,19 @@ def move(engine: Engine, device: str) -> None:
     engine.rules.send_roles()
     if gradient is not None:
         engine.anchor.parameter.grad = RowGradient(gradient.scale, engine.torch_device)
+
+
+def _move_table(old: Engine, new: Engine, number: int) -> None:
+    """If it has a store, its ids are there already, and only its counters are left to move."""
+    if old.tables[number]._has_store:
+        new.core.restore_progress(number, old.core.progress(number, old.stream()), new.stream())
+        new.core.set_table_seed(number, _core.table_seed(old.core, number), new.stream())
+        return
+    whole, options = Share(0, 1)._native(), _core.SaveOptions("", [], old.stream())
+    manifest, files = _core.save_to_memory(_core.Subject(old.core, number), whole, options)
+    checkpoint = _core.CheckpointInMemory("state", [manifest], files)
+    subject = _core.Subject(new.core, number)
+    _core.load_into(subject, checkpoint.location(), load_options(new.stream()))
 
 
 def fingerprint_of(state: Any) -> int:

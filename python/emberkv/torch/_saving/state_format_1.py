@@ -12,7 +12,7 @@ from emberkv import _core
 from emberkv._arrays import as_buffer
 from emberkv._checkpoint import Share
 from emberkv._checks import check_dtype, check_flat, check_shape, name_of
-from emberkv._hash_table import rows_in_page
+from emberkv._entries import rows_in_page
 from emberkv._optimizers import OPTIMIZERS, Optimizer, state_dim
 from emberkv.torch._training.engine import Engine
 
@@ -33,7 +33,7 @@ def rebuild(like: Engine, state: Mapping[str, Tensor]) -> tuple[Engine, Share]:
     saved = [_entries_of(state, name) for name in like.configs]
     configs = {
         name: replace(config, hbm_budget=None, track_changes=False)
-        for name, config in like.configs.items()
+        for name, config in like.configs_for_copy().items()
     }
     optimizers = [_optimizer_for(like, number, entries) for number, entries in enumerate(saved)]
     shared = replace(like.shared, device="cpu", seed=_value(state["seed"]))
@@ -106,8 +106,8 @@ def _check_table(engine: Engine, number: int, entries: Mapping[str, Tensor]) -> 
     for name, (dtype, shape) in layout.items():
         _check_entry(name, entries[name], dtype, shape)
 
-    room = table.max_capacity
-    if len(keys) > room:
+    if not table._has_room_for(len(keys)):
+        room = table.max_capacity
         raise ValueError(f"keys has {len(keys)} ids, but this table holds at most {room}")
     if len(keys.unique()) != len(keys):
         raise ValueError("keys has an id more than once")

@@ -50,7 +50,7 @@ class _Sharded(SavedByRanks):
             settings = f"{dict(whole)} with accumulate={shared.accumulate} and {wire_dtype=}"
             ranks.check_same(shared.device, "tables", lambda: settings)
             shared = replace(shared, seed=ranks.each(shared.device, lambda: shared.seed)[0])
-        super().__init__(tables, shared, arguments)
+        super().__init__(tables, shared, arguments, f".rank-{ranks.own}-of-{ranks.count}")
         engine = self._engine
         self._ranks = engine.ranks = ranks
         self._communicator = Communicator(engine, ranks, wire_dtype)
@@ -82,7 +82,7 @@ class _Sharded(SavedByRanks):
             with self._beside_the_step(call):
                 exchange = Exchange(self._communicator, call, purpose)
         batch = RoutedBatch(self._engine.core, exchange, call, shapes, purpose)
-        if self._engine.has_tiers():
+        if self._engine.can_prefetch():
             self._ahead.append(batch)
         return batch
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from emberkv import _core
 from emberkv._device import capturing
 from emberkv.torch._call import KEEP, as_buffer, tape_for_fold
-from emberkv.torch._training.store import Store
+from emberkv.torch._training.table_set import TableSet
 from emberkv.torch._training.values import Elements
 
 # Summing waits for the device, so it is put off until this many batches have come and are as large
@@ -113,13 +113,13 @@ class Accumulation:
     *borrowed*, and must be seen unchanged when it is read.
     """
 
-    def __init__(self, store: Store, copying: CopyPolicy) -> None:
-        self._store = store  # A weak proxy.
+    def __init__(self, table_set: TableSet, copying: CopyPolicy) -> None:
+        self._table_set = table_set  # A weak proxy.
         self._copying = copying
-        self._stream = store.stream()
+        self._stream = table_set.stream()
         self._why_lost = ""  # Why it is gone, unless it was applied or dropped.
         self._version = 0
-        self.captured = capturing(store.device)
+        self.captured = capturing(table_set.device)
         self._forget()
 
     def _forget(self) -> None:
@@ -155,7 +155,7 @@ class Accumulation:
     def drop(self, why_lost: str = "") -> None:
         """With a reason, whatever still stands for the gradient will raise."""
         if self._held:
-            self._store.core.drop_gradients(self._store.stream())
+            self._table_set.core.drop_gradients(self._table_set.stream())
             self.close(why_lost)
 
     def add(self, batch: Batch) -> None:
@@ -166,9 +166,9 @@ class Accumulation:
             else:
                 self._watched += seen if self._copying.may_borrow_later() else []
                 batch = batch.copied()
-        store = self._store
+        table_set = self._table_set
         buffers = [*map(as_buffer, batch.gradients)], as_buffer(batch.tape), batch.purpose == KEEP
-        store.core.keep(batch.input, *buffers, store.stream())
+        table_set.core.keep(batch.input, *buffers, table_set.stream())
         self._held += batch.tensors()
         self._transfers += [batch.transfer] if batch.transfer else []
         self._size += batch.size
@@ -192,16 +192,18 @@ class Accumulation:
         """Waits, and keeps only each table's distinct ids and their sums, times the scale."""
         if self._sums is not None and (scale is None or scale.is_one()):
             return self._sums
-        store, stream = self._store, self._before_reading()
-        counts = dict(store.core.count_kept(stream))
+        table_set, stream = self._table_set, self._before_reading()
+        counts = dict(table_set.core.count_kept(stream))
         ids = self._held[0].new_empty(sum(counts.values()), dtype=torch.int64)
         sums = [
-            ids.new_empty((count, store.tables[table].dim), dtype=torch.float32)
+            ids.new_empty((count, table_set.tables[table].dim), dtype=torch.float32)
             for table, count in counts.items()
         ]
         tape = tape_for_fold(ids)
         scaling = _core.Scaling(1, None, None, None) if scale is None else scale.native()
-        store.core.fold(scaling, as_buffer(ids), [*map(as_buffer, sums)], as_buffer(tape), stream)
+        table_set.core.fold(
+            scaling, as_buffer(ids), [*map(as_buffer, sums)], as_buffer(tape), stream
+        )
         if scale is not None:
             scale.factor, scale.multiplier = 1.0, None
 
@@ -215,54 +217,54 @@ class Accumulation:
     def apply(
         self, scale: Scale, divisor: Tensor | None, overflow: Tensor | None, rate: float | Tensor
     ) -> None:
-        store, stream = self._store, self._before_reading()
+        table_set, stream = self._table_set, self._before_reading()
         scaling = scale.native(divisor, overflow)
         if isinstance(rate, Tensor):
-            store.core.apply(scaling, -1, as_buffer(rate), stream)
+            table_set.core.apply(scaling, -1, as_buffer(rate), stream)
         else:
-            store.core.apply(scaling, rate, None, stream)
+            table_set.core.apply(scaling, rate, None, stream)
         self.close()
         self.note_change(scale)
 
     # For RowGradient.
 
     def norm(self, scale: Scale) -> Tensor:
-        store, stream = self._store, self._before_reading()
+        table_set, stream = self._table_set, self._before_reading()
         norms = self._held[0].new_empty(self._size, dtype=torch.float32)
-        store.core.gradient_norms(scale.native(), as_buffer(norms), stream)
+        table_set.core.gradient_norms(scale.native(), as_buffer(norms), stream)
         norm: Tensor = torch.linalg.vector_norm(norms)
-        return norm if store.ranks is None else store.ranks.total_norm(norm)
+        return norm if table_set.ranks is None else table_set.ranks.total_norm(norm)
 
     def elements(self, empty: bool) -> Elements:
-        store = self._store
+        table_set = self._table_set
         if not empty:
-            store.check_has_all(
+            table_set.check_has_all(
                 "gradient",
                 "After the backward, all ranks together can read .grad.norm(), and each can read "
                 "its own part with the module's gradient()",
             )
         parts = [] if empty else [*self.fold().values()]
-        return Elements.of(parts, store.numel(), store.anchor.parameter)
+        return Elements.of(parts, table_set.numel(), table_set.anchor.parameter)
 
     def numel(self) -> int:
-        return self._store.numel()
+        return self._table_set.numel()
 
     def sums_to_change(self, scale: Scale) -> list[Tensor]:
-        if scale is not getattr(self._store.anchor.parameter.grad, "scale", None):
+        if scale is not getattr(self._table_set.anchor.parameter.grad, "scale", None):
             raise RuntimeError("a copy of the rows' gradient cannot be clamped: clamp .grad itself")
         scale.norm = None
         self.note_change(scale)
         return [sums for _, sums in self.fold(scale).values()]
 
     def check_arrival(self, gradient: Tensor) -> None:
-        self._store.anchor.check_unused(gradient)
+        self._table_set.anchor.check_unused(gradient)
 
     def note_displaced(self, gradient: Tensor) -> None:
-        self._store.anchor.displaced_gradient = gradient
+        self._table_set.anchor.displaced_gradient = gradient
 
     def _before_reading(self) -> int:
         """Returns the stream to read on."""
-        store = self._store
+        table_set = self._table_set
         if any([each._version != version for each, version in self._watched + self._borrowed]):
             self._copying.copy_always()
         if any([each._version != version for each, version in self._borrowed]):
@@ -273,21 +275,21 @@ class Accumulation:
             )
         for transfer in self._transfers:
             transfer.finish()
-        stream: int = store.stream()
+        stream: int = table_set.stream()
         if stream != self._stream:
             for tensor in self._held:
-                tensor.record_stream(torch.cuda.current_stream(store.device))
+                tensor.record_stream(torch.cuda.current_stream(table_set.device))
         return stream
 
 
-def sum_apart(store: Store, batches: list[Batch]) -> Elements:
+def sum_apart(table_set: TableSet, batches: list[Batch]) -> Elements:
     """The gradient of these batches alone. Whatever waits for a step stays as it is."""
-    apart = Accumulation(store, CopyPolicy())
-    store.core.swap_backlog(store.stream())
+    apart = Accumulation(table_set, CopyPolicy())
+    table_set.core.swap_backlog(table_set.stream())
     try:
         for batch in batches:
             apart.add(batch)
         return apart.elements(not batches)
     finally:
         apart.drop()
-        store.core.swap_backlog(store.stream())
+        table_set.core.swap_backlog(table_set.stream())

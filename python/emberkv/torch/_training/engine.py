@@ -22,14 +22,14 @@ from emberkv.torch._training.pending import Pending
 from emberkv.torch._training.rules import OWN_RATE, Rules
 from emberkv.torch._training.shared_memory import SharedStepCount
 from emberkv.torch._training.step_hooks import step_with_holders
-from emberkv.torch._training.store import Store
+from emberkv.torch._training.table_set import TableSet
 from emberkv.torch._training.unstepped import UnsteppedCheck
 from emberkv.torch._training.values import Elements, RowValues
 
 _engines: weakref.WeakValueDictionary[int, Engine] = weakref.WeakValueDictionary()
 
 
-class Engine(Store):
+class Engine(TableSet):
     """Joins the tables to their optimizers, and to the gradient that waits for a step.
 
     Attributes:

@@ -18,7 +18,7 @@ from emberkv._device import capturing
 from emberkv.torch._training.accumulation import Accumulation, Batch, CopyPolicy, Scale, sum_apart
 from emberkv.torch._training.anchor import SHAPE
 from emberkv.torch._training.gradient import RowGradient
-from emberkv.torch._training.store import Store
+from emberkv.torch._training.table_set import TableSet
 from emberkv.torch._training.values import RowValues
 
 _CAPTURE_ALL = (
@@ -29,10 +29,10 @@ _CAPTURE_ALL = (
 
 
 class Pending:
-    def __init__(self, store: Store) -> None:
-        self._store = weakref.proxy(store)
-        self._anchor = store.anchor
-        self.parameter = store.anchor.parameter
+    def __init__(self, table_set: TableSet) -> None:
+        self._table_set = weakref.proxy(table_set)
+        self._anchor = table_set.anchor
+        self.parameter = table_set.anchor.parameter
         self._staged: dict[int, list[Batch]] = {}  # By autograd's task, since those can nest.
         self._accumulation: Accumulation | None = None
         self._left_out = False  # Whether a staged batch was left out since the last step.
@@ -75,32 +75,32 @@ class Pending:
         task = torch._C._current_graph_task_id()
         if task not in self._staged:
             self._staged[task] = []
-            after_backward(partial(self._end, task, capturing(self._store.device)))
+            after_backward(partial(self._end, task, capturing(self._table_set.device)))
         self._staged[task].append(batch)
 
     def staged(self) -> RowValues:
         """The gradient of the backward that is running. It is summed only if it is read."""
         staged = self._staged.get(torch._C._current_graph_task_id(), [])
         batches = [each if each.owns_gradients else each.copied() for each in staged]
-        return RowValues(partial(sum_apart, self._store, batches), SHAPE, self.parameter)
+        return RowValues(partial(sum_apart, self._table_set, batches), SHAPE, self.parameter)
 
     @torch.compiler.disable  # A compiled function may call backward().
     def _commit(self) -> None:
-        store, task = self._store, torch._C._current_graph_task_id()
+        table_set, task = self._table_set, torch._C._current_graph_task_id()
         batches = self._staged.pop(task, [])
         arrived = self.parameter.grad
-        if not store.shared.accumulate or arrived is None:
+        if not table_set.shared.accumulate or arrived is None:
             return
         if self._graph_lacks_step and not batches:
             raise RuntimeError(_CAPTURE_ALL)
         if not isinstance(arrived, RowGradient):
             self.parameter.grad = None
-            store.anchor.check_unused(arrived)
+            table_set.anchor.check_unused(arrived)
 
         gradient = self.gradient()
         if gradient is None:
             self.drop("its .grad was replaced, and another backward has run since")
-            accumulation = self._accumulation = Accumulation(store, self._copying)
+            accumulation = self._accumulation = Accumulation(table_set, self._copying)
         else:
             self._copying.copy_always()
             accumulation = gradient.accumulation
@@ -110,9 +110,11 @@ class Pending:
             gradient = arrived
             gradient.scale.become(Scale(accumulation))
         else:
-            self.parameter.grad = gradient = RowGradient(Scale(accumulation), store.torch_device)
+            self.parameter.grad = gradient = RowGradient(
+                Scale(accumulation), table_set.torch_device
+            )
         accumulation.note_change(gradient.scale)
-        if store.under_ddp:  # With gradient_as_bucket_view, it replaces .grad.
+        if table_set.under_ddp:  # With gradient_as_bucket_view, it replaces .grad.
             after_backward(lambda: after_backward(partial(self._reinstate, gradient)))
 
         for batch in batches:
@@ -137,7 +139,7 @@ class Pending:
 
     def step(self, rate: float | Tensor, optimizer: torch.optim.Optimizer) -> None:
         """`optimizer` may have been given a GradScaler's scale and overflow flag."""
-        if self._graph_lacks_step and not capturing(self._store.device):
+        if self._graph_lacks_step and not capturing(self._table_set.device):
             raise RuntimeError(_CAPTURE_ALL)
         awaited = self._left_out or (self._accumulation and self._accumulation.holds_any())
         if awaited and type(self.parameter.grad) in (Tensor, RowValues):

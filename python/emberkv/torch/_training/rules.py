@@ -13,7 +13,7 @@ from emberkv._device import capturing
 from emberkv._optimizers import SGD, Optimizer
 from emberkv.torch._training.following import LACKING, translate
 from emberkv.torch._training.holders import group_of
-from emberkv.torch._training.store import Store
+from emberkv.torch._training.table_set import TableSet
 
 _SETTINGS = ("lr", "weight_decay", "betas", "eps", "beta", "l1", "l2")  # That a group can change.
 OWN_RATE = -1.0
@@ -50,14 +50,14 @@ class TableGroup(dict[str, Any]):
 class Rules:
     """`optimizers` has each table's kind and settings, and `groups` also its current rate."""
 
-    def __init__(self, store: Store, optimizers: list[Optimizer]) -> None:
-        self._store = weakref.proxy(store)
+    def __init__(self, table_set: TableSet, optimizers: list[Optimizer]) -> None:
+        self._table_set = weakref.proxy(table_set)
         self.optimizers = optimizers
-        self.follows = [config.optimizer is None for config in store.configs.values()]
+        self.follows = [config.optimizer is None for config in table_set.configs.values()]
         self.frozen = [False] * len(optimizers)
         self.groups = [
-            TableGroup(self, table, params=[] if table else [store.anchor.parameter], name=name)
-            for table, name in enumerate(store.configs)
+            TableGroup(self, table, params=[] if table else [table_set.anchor.parameter], name=name)
+            for table, name in enumerate(table_set.configs)
         ]
         for table, optimizer in enumerate(optimizers):
             self._sync_group(table, optimizer.lr)
@@ -72,7 +72,7 @@ class Rules:
         return [group["lr"] for group in self.groups]
 
     def restore_rate(self, table: int, lr: float) -> None:
-        self._store.core.set_lr(table, lr, self._store.stream())
+        self._table_set.core.set_lr(table, lr, self._table_set.stream())
         dict.__setitem__(self.groups[table], "lr", lr)
         self._followed_rate = None
 
@@ -104,14 +104,14 @@ class Rules:
     # Roles.
 
     def begin_following(self, table: int) -> None:
-        configs, name = self._store.configs, self.groups[table]["name"]
+        configs, name = self._table_set.configs, self.groups[table]["name"]
         configs[name] = replace(configs[name], optimizer=None)
         self.follows[table] = True
         self.send_roles()
 
     def send_roles(self) -> None:
         for table, role in enumerate(zip(self.follows, self.frozen, strict=True)):
-            self._store.core.set_role(table, *role, self._store.stream())
+            self._table_set.core.set_role(table, *role, self._table_set.stream())
         self._followers = [
             table
             for table, follows in enumerate(self.follows)
@@ -126,7 +126,7 @@ class Rules:
 
     def rate_of_own_step(self) -> float | Tensor:
         holder = self._holder() if self._holder is not None and self._followers else None
-        group = holder and group_of(holder, self._store.anchor.parameter)
+        group = holder and group_of(holder, self._table_set.anchor.parameter)
         return self.follow(holder, group) if holder and group else OWN_RATE
 
     def follow(self, optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> float | Tensor:
@@ -141,7 +141,7 @@ class Rules:
             self._switch_to(wanted)
         lr = group["lr"]
         if isinstance(lr, Tensor) and lr.is_cuda:  # A graph's replay follows it.
-            return lr.detach().to(self._store.device, torch.float32)
+            return lr.detach().to(self._table_set.device, torch.float32)
         if not (lr := float(lr)) >= 0:
             raise ValueError(f"the optimizer's lr is {lr}")
         if lr != self._followed_rate:
@@ -170,7 +170,7 @@ class Rules:
         """Whether no state would be lost."""
         if self._state_is_compatible(table, wanted) or type(self.optimizers[table]) is SGD:
             return True
-        steps: int = self._store.core.progress(table, self._store.stream()).steps
+        steps: int = self._table_set.core.progress(table, self._table_set.stream()).steps
         return steps == 0
 
     def adopt(self, table: int, wanted: Optimizer) -> None:
@@ -181,14 +181,14 @@ class Rules:
         self.settings_unknown.discard(table)
 
     def reset(self, table: int, optimizer: Optimizer) -> None:
-        store = self._store
-        if capturing(store.device):
+        table_set = self._table_set
+        if capturing(table_set.device):
             raise RuntimeError(
                 "a table makes its optimizer's state in its first step, which a CUDA graph cannot "
                 "capture: run one step first"
             )
         lr = self.groups[table]["lr"]
-        store.core.reset_optimizer(table, optimizer._native(), store.stream())
+        table_set.core.reset_optimizer(table, optimizer._native(), table_set.stream())
         self.install(table, optimizer, lr)
 
     def _state_is_compatible(self, table: int, wanted: Optimizer) -> bool:
@@ -198,7 +198,7 @@ class Rules:
 
     def _set(self, table: int, optimizer: Optimizer) -> None:
         if optimizer != self.optimizers[table]:
-            self._store.core.set_optimizer(table, optimizer._native(), self._store.stream())
+            self._table_set.core.set_optimizer(table, optimizer._native(), self._table_set.stream())
             self.install(table, optimizer, self.groups[table]["lr"])
 
     def install(self, table: int, optimizer: Optimizer, lr: float) -> None:

@@ -21,7 +21,7 @@ from emberkv.torch._ranks import Ranks
 from emberkv.torch._training.anchor import Anchor
 
 
-class Store:
+class TableSet:
     """Stays the same object while its `core` is made anew, as for another device.
 
     Attributes:
@@ -38,7 +38,7 @@ class Store:
         parameter: nn.Parameter | None,
     ) -> None:
         shared = replace(shared, device=resolve_device(shared.device))
-        self.configs = configs
+        self.configs = {name: config._as_given() for name, config in configs.items()}
         self.ranks: Ranks | None = None
         self.under_ddp = False
         self.tables = [HashTable.__new__(HashTable) for _ in configs]
@@ -72,11 +72,24 @@ class Store:
         if self.ranks is not None and self.ranks.count > 1:
             raise RuntimeError(f"no rank of a sharded module has all of its {what}. {way_out}")
 
-    def has_tiers(self) -> bool:
-        return any(config.hbm_budget is not None for config in self.configs.values())
+    def has_stores(self) -> bool:
+        return any(config.store is not None for config in self.configs.values())
+
+    def can_prefetch(self) -> bool:
+        return (
+            any([each.hbm_budget is not None for each in self.configs.values()])
+            or self.has_stores()
+        )
+
+    def configs_for_copy(self) -> dict[str, TableConfig]:
+        """A store serves one table, so a copy gets none."""
+        return {
+            name: config._without_store(self.core.admission_counters(number))
+            for number, (name, config) in enumerate(self.configs.items())
+        }
 
     def prefetch(self, call: Call) -> None:
-        if self.has_tiers():
+        if self.can_prefetch():
             self.prefetch_input(self.input_for(call), [feature.ids for feature in call.features])
 
     def prefetch_input(self, input: _core.Input, ids: Sequence[Tensor]) -> None:
