@@ -48,3 +48,16 @@ cc_binary(
         "@libraries//:cli11",
     ] + if_cuda([":gpu_cases"]),
 )
+
+# Apart from the other, which then needs no RocksDB.
+cc_binary(
+    name = "store_benchmark",
+    srcs = ["store_benchmark.cc"],
+    copts = COPTS,
+    deps = [
+        ":harness",
+        "//:disk_store",
+        "//:embeddings",
+        "@libraries//:cli11",
+    ],
+)

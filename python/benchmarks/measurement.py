@@ -89,6 +89,10 @@ class Measurement:
             others.append(on_emberkv.Scaled(work, module))
         if "dictionary" in self._case.extras:
             others += [on_emberkv.Dictionary(work, module, offsets) for offsets in (True, False)]
+        if "store" in self._case.extras:
+            with self._attempt(on_emberkv.Stored.name):
+                (stored := on_emberkv.Stored(work)).check_first_step(*first_step)
+                self._others.append(stored)
         for driver in others:
             with self._attempt(driver.name):
                 rows = work.draw()

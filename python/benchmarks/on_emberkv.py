@@ -1,5 +1,6 @@
 """EmberKV in the training benchmark: a collection with default settings."""
 
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ import emberkv
 from emberkv.torch import EmbeddingBagCollection, EmbeddingCollection, FlatBatch, TableConfig
 
 
-def build(work: Workload) -> nn.Module:
+def build(work: Workload, store: emberkv.Store | None = None) -> nn.Module:
     case = work.case
     optimizer = {
         "sgd": emberkv.SGD(LR),
@@ -19,7 +20,7 @@ def build(work: Workload) -> nn.Module:
         "rowwise": emberkv.RowwiseAdagrad(LR, eps=EPS),
     }[case.optimizer]
     tables = {
-        f"t{number}": TableConfig(size, case.dim, optimizer=optimizer)
+        f"t{number}": TableConfig(size, case.dim, optimizer=optimizer, store=store)
         for number, size in enumerate(case.sizes)
     }
     if case.pooled:
@@ -57,6 +58,17 @@ class Flat(Driver):
     def update(self) -> None:
         self.optimizer.step()
         self.optimizer.zero_grad()
+
+
+class Stored(Flat):
+    """Every id is in its table, so the store has nothing to do."""
+
+    name = "EmberKV, over a store"
+
+    def __init__(self, work: Workload) -> None:
+        self._folder = TemporaryDirectory(ignore_cleanup_errors=True)
+        super().__init__(work, build(work, emberkv.DiskStore(self._folder.name)))
+        fill(work, self.module)
 
 
 class Scaled(Flat):

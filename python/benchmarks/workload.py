@@ -50,13 +50,15 @@ _B = Case((1 << 25,), dim=64, batch=1 << 16, optimizer="sgd", bag=(16, 16))
 _C = Case(CRITEO, dim=128, batch=8192, optimizer="rowwise")
 
 CASES = {
-    "A_sgd": replace(_A, extras=("scaler", "new ids")),
+    "A_sgd": replace(_A, extras=("scaler", "new ids", "store")),
     "A_adam": replace(_A, optimizer="adam"),
-    "B_sgd": replace(_B, extras=("evaluation",), fbgemm_kernels=("v2",)),
+    "B_sgd": replace(_B, extras=("evaluation", "store"), fbgemm_kernels=("v2",)),
     "B_rowwise": replace(_B, optimizer="rowwise"),
     "C_2048": replace(_C, batch=2048, extras=("evaluation",)),
-    "C_8192": replace(_C, extras=("scaler", "dictionary"), fbgemm_kernels=("v2", "unpooled")),
-    "C_65536": replace(_C, batch=65536),
+    "C_8192": replace(
+        _C, extras=("scaler", "dictionary", "store"), fbgemm_kernels=("v2", "unpooled")
+    ),
+    "C_65536": replace(_C, batch=65536, extras=("store",)),
     "C_200": Case(
         (100000,) * 200, dim=32, batch=4096, optimizer="rowwise", bag=(1, 20), extras=("memory",)
     ),

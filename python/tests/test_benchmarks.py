@@ -22,7 +22,13 @@ def test_the_training_benchmark_runs_every_case(tmp_path):
     assert len(cases) == 8
     assert all(case["times"]["step, eager"]["EmberKV"]["us"] > 0 for case in cases.values())
     assert cases["B_sgd"]["times"]["step, eager"]["nn.EmbeddingBag"]["us"] > 0
-    for row in ("Evaluation, `C_2048`", "scaled and clipped", "ids new", "2-D bags"):
+    for row in (
+        "Evaluation, `C_2048`",
+        "scaled and clipped",
+        "ids new",
+        "2-D bags",
+        "over a store",
+    ):
         assert row in printed
 
 

@@ -3,6 +3,7 @@
 #include <endian.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <future>
 #include <utility>
@@ -26,8 +27,8 @@ constexpr const char* kTableOptions =
     "block_size=4K; block_align=true; filter_policy=bloomfilter:12:false; partition_filters=true;"
     "index_type=kTwoLevelIndexSearch; cache_index_and_filter_blocks=true;";
 
-constexpr std::size_t kMostReaders = 64;  // A fast disk needs so many reads in flight.
-constexpr std::size_t kKeysATurn = 16;
+constexpr std::size_t kMostReaders = 64;    // A fast disk needs so many reads in flight.
+constexpr std::size_t kMostKeysATurn = 32;  // RocksDB looks up so many together.
 constexpr std::size_t kPageBytes = std::size_t{1} << 20;
 
 /// A key's bytes sort as the key does, so that a sorted batch is written in order.
@@ -72,6 +73,7 @@ Database::Database(std::filesystem::path path, std::size_t cache_bytes) : path_(
 }
 
 Database::~Database() {
+  family_.reset();
   database_.reset();
   std::error_code ignored;
   if (discarded_) std::filesystem::remove_all(path_, ignored);
@@ -88,23 +90,29 @@ void Database::open(std::size_t cache_bytes, bool direct) {
   checked([&](char** error) {
     rocksdb_get_options_from_string(defaults.get(), text.c_str(), options.get(), error);
   });
-  checked(
-      [&](char** error) { database_.reset(rocksdb_open(options.get(), path_.c_str(), error)); });
+  checked([&](char** error) {
+    const char* name = "default";
+    const rocksdb_options_t* of_family = options.get();
+    rocksdb_column_family_handle_t* family = nullptr;
+    database_.reset(rocksdb_open_column_families(options.get(), path_.c_str(), 1, &name, &of_family,
+                                                 &family, error));
+    family_.reset(family);
+  });
 }
 
 Store::Values Database::get(const Store::Keys& keys) const {
   Store::Values values(keys.size());
+  const std::size_t turn = std::clamp<std::size_t>(keys.size() / kMostReaders, 4, kMostKeysATurn);
   std::atomic<std::size_t> next = 0;
   const auto read = [&] {
-    for (std::size_t first = 0; (first = next.fetch_add(kKeysATurn)) < keys.size();) {
-      for (std::size_t i = first; i < std::min(first + kKeysATurn, keys.size()); ++i)
-        values[i] = get(keys[i]);
+    for (std::size_t first = 0; (first = next.fetch_add(turn)) < keys.size();) {
+      get(&keys[first], std::min(turn, keys.size() - first), &values[first]);
     }
   };
   // Keys that need no disk are soon done, and then it starts no more threads.
   std::vector<std::future<void>> readers;
   while (readers.size() < kMostReaders &&
-         std::max<std::size_t>(next, readers.size() * kKeysATurn) + kKeysATurn < keys.size()) {
+         std::max<std::size_t>(next, readers.size() * turn) + turn < keys.size()) {
     readers.push_back(std::async(std::launch::async | std::launch::deferred, read));
   }
   read();
@@ -112,16 +120,27 @@ Store::Values Database::get(const Store::Keys& keys) const {
   return values;
 }
 
-std::string Database::get(Key key) const {
-  Owned<rocksdb_pinnableslice_t> found(nullptr, rocksdb_pinnableslice_destroy);
+void Database::get(const Key* keys, std::size_t n, std::string* values) const {
+  const std::vector<EncodedKey> encoded(keys, keys + n);
+  std::array<const char*, kMostKeysATurn> addresses{};
+  std::array<std::size_t, kMostKeysATurn> sizes{};
+  for (std::size_t i = 0; i < n; ++i) addresses[i] = encoded[i].data();
+  sizes.fill(sizeof(Key));
+  std::array<rocksdb_pinnableslice_t*, kMostKeysATurn> found{};
+  std::array<char*, kMostKeysATurn> errors{};
+  rocksdb_batched_multi_get_cf(database_.get(), reading_.get(), family_.get(), n, addresses.data(),
+                               sizes.data(), found.data(), errors.data(),
+                               std::is_sorted(keys, keys + n));
+
   checked([&](char** error) {
-    found.reset(rocksdb_get_pinned(database_.get(), reading_.get(), EncodedKey(key).data(),
-                                   sizeof(Key), error));
+    for (std::size_t i = 0; i < n; ++i) {
+      if (errors[i] != nullptr) rocksdb_free(std::exchange(*error, errors[i]));
+      if (found[i] == nullptr) continue;
+      const Owned<rocksdb_pinnableslice_t> slice(found[i], rocksdb_pinnableslice_destroy);
+      const char* value = rocksdb_pinnableslice_value(slice.get(), &sizes[i]);
+      values[i].assign(value, sizes[i]);
+    }
   });
-  if (found == nullptr) return {};
-  std::size_t size = 0;
-  const char* value = rocksdb_pinnableslice_value(found.get(), &size);
-  return {value, size};
 }
 
 void Database::write(const Store::Keys& keys, const Store::Values* values) const {

@@ -33,7 +33,7 @@ class Database {
   using Owned = std::unique_ptr<T, void (*)(T*)>;
 
   void open(std::size_t cache_bytes, bool direct);
-  std::string get(Key key) const;
+  void get(const Key* keys, std::size_t n, std::string* values) const;
 
   /// Runs call(&error), and throws if that sets the error.
   template <class Call>
@@ -41,6 +41,7 @@ class Database {
 
   std::filesystem::path path_;
   Owned<rocksdb_t> database_{nullptr, rocksdb_close};
+  Owned<rocksdb_column_family_handle_t> family_{nullptr, rocksdb_column_family_handle_destroy};
   Owned<rocksdb_readoptions_t> reading_{rocksdb_readoptions_create(), rocksdb_readoptions_destroy};
   Owned<rocksdb_readoptions_t> scanning_{rocksdb_readoptions_create(), rocksdb_readoptions_destroy};
   Owned<rocksdb_writeoptions_t> writing_{rocksdb_writeoptions_create(),
