@@ -27,3 +27,11 @@ if(SKBUILD AND NOT EMBERKV_ROCKSDB_LIBRARIES)
 endif()
 find_path(EMBERKV_ROCKSDB_INCLUDE rocksdb/c.h)
 find_library(EMBERKV_ROCKSDB_LIBRARIES rocksdb)
+
+# An old one, as Ubuntu 22.04 has, must not break the build of the rest.
+if(EMBERKV_ROCKSDB_INCLUDE)
+  file(STRINGS ${EMBERKV_ROCKSDB_INCLUDE}/rocksdb/c.h is_recent REGEX rocksdb_batched_multi_get_cf)
+  if(NOT is_recent)
+    set(EMBERKV_ROCKSDB_INCLUDE too-old-NOTFOUND)
+  endif()
+endif()

@@ -26,6 +26,11 @@ load(":page_test.bzl", "page_test")
         ),
         ("sizing_test", "sizing.md", []),
         (
+            "store_test",
+            "store.md",
+            ["//:disk_store"],
+        ),
+        (
             "training_test",
             "training.md",
             ["//:embeddings"],

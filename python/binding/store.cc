@@ -187,8 +187,8 @@ std::shared_ptr<Store> disk_store([[maybe_unused]] const std::filesystem::path& 
   return std::make_shared<DiskStore>(path, DiskStoreOptions{cache_bytes, overwrite});
 #else
   throw Error(
-      "emberkv was built without RocksDB, which DiskStore needs. Install that (on Debian and "
-      "Ubuntu: apt install librocksdb-dev), and then reinstall emberkv");
+      "emberkv was built without RocksDB, which DiskStore needs. Install emberkv again, with GCC 12 "
+      "or later and access to conda-forge, or after installing RocksDB 7.8 or later");
 #endif
 }
 

@@ -105,7 +105,7 @@ def test_training_is_that_of_a_table_with_room_for_everything(device, accumulate
 def test_accumulated_clipped_steps_follow_the_user_s_optimizer(device):
     pair = twins(device, optimizer=None, steps=())
     for module in pair:
-        module.table.insert_or_assign(torch.arange(300), torch.ones(300, 6))  # Without state.
+        module.table.insert_or_assign(np.arange(300), np.ones((300, 6), "f"))  # Without state.
         optimizer = torch.optim.Adam(module.parameters(), lr=0.1)
         for step in range(0, 12, 3):
             optimizer.zero_grad()

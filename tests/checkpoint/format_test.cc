@@ -36,6 +36,25 @@ TEST_P(Format1, ATableAndItsDeltaOpenWhole) {
   EXPECT_EQ(next.scores, Scores(3, kUsedOnce));
 }
 
+// Under kLfu, key 1 was used three times in epoch 3, and key 2 in epoch 9. Key 5 was refused twice.
+TEST_P(Format1, AgesAndRefusedUsesOpenWhole) {
+  Table table(load_table<std::int32_t>(kFixtures + "ages", {}, {device()}));
+  EXPECT_EQ(table.find({1, 2}).rows, (std::vector<std::int32_t>{1, 2}));
+  table.run([&](Stream on) { table.table.expire(5, on); });
+  EXPECT_EQ(table.sorted_keys(), Keys{2});
+  table.insert({1, 1, 1});
+  EXPECT_EQ(table.insert({5}).scores, Scores{3});
+}
+
+// Keys 0 to 5 went one by one through a table of capacity 2. Each row is its key.
+TEST_P(Format1, ATableThatHadAStoreOpensWhole) {
+  Table table(load_table<std::int32_t>(kFixtures + "store", {}, {device()}));
+  const Reply<std::int32_t> found = table.find(sequence(0, 6));
+  EXPECT_EQ(found.rows, sequence<std::int32_t>(0, 6));
+  EXPECT_EQ(found.scores, sequence<Score>(1, 6));
+  EXPECT_EQ(table.table.max_capacity(), kMaxCapacity);
+}
+
 // Both tables took one step on ids 1, 1 and 2, with gradients of 1. Then the first got lr 0.25.
 TEST_P(Format1, AnEmbeddingsOpensWhole) {
   const CheckpointInfo info = verify(kFixtures + "embeddings");
