@@ -26,7 +26,7 @@ __device__ uint32_t place_in_run(const Planner& planner, uint32_t entry) {
 
 /// It lies in shared memory, and counts entries from the block's first.
 struct RunEnds {
-  static constexpr uint32_t kWords = kMostEntriesAThread * kBlockThreads / kWarpSize + 1;
+  static constexpr uint32_t kWords = kMostEntriesAThread * kBlockThreads / kWarpSize + 2;
 
   /// The first entry of a tile that begins a chunk, and whether its run began earlier.
   struct ChunkStart {
@@ -46,6 +46,13 @@ struct RunEnds {
     const uint32_t ends = later & ((1U << to_next_chunk) - 1);
     if (ends != 0) return {edge + __ffs(static_cast<int>(ends)), false};
     return {edge + to_next_chunk, place > 0};
+  }
+
+  /// The bits of fewer than 64 entries.
+  __device__ uint64_t among(uint32_t first, uint32_t count) const {
+    const uint32_t* own = &words[first / kWarpSize];
+    const uint64_t high = __funnelshift_r(own[1], own[2], first);
+    return (high << 32 | __funnelshift_r(own[0], own[1], first)) & ((uint64_t{1} << count) - 1);
   }
 
   uint32_t words[kWords];   // A bit for each entry that ends a run.

@@ -39,11 +39,21 @@ struct TileWalk {
   template <int kEach>
   __device__ void narrow(bool carried) const {
     constexpr int kInFlight = Sink::kInFlight / kEach;
+    // A stretch can use the registers in which a sink holds its rows.
+    constexpr bool kHasSpare = Sink::kMoreRegisters > 0 && Terms::kMoreRegisters == 0;
+    constexpr uint32_t kStretch = kHasSpare ? 2 * kInFlight : kInFlight;
     const Lane<kEach> lane{lane_group.rank, plan.pieces};
     Sums sums[kEach];
     bool ended = true;
 #pragma unroll 1
     for (uint32_t k = 0; __any_sync(kAllLanes, k < count); k += kInFlight) {
+      const bool in_one_run = k + kStretch <= count && (ends >> k & ((1U << kStretch) - 1)) == 0;
+      if (__all_sync(kAllLanes, in_one_run || k >= count)) {
+        if (in_one_run) add_stretch<kStretch>(lane, own_terms + k, ended, sums);
+        k += kStretch - kInFlight;
+        continue;
+      }
+
       typename Terms::Raw raw[kInFlight][kEach];
       typename Sink::Held held[kInFlight][kEach];
 #pragma unroll
@@ -78,6 +88,25 @@ struct TileWalk {
     if (!ended) leave_part(lane, carried, sums);
   }
 
+  /// Most of a skewed batch lies inside long runs, where there is nothing to do but add.
+  template <int kCount, int kEach>
+  __device__ void add_stretch(const Lane<kEach>& lane, const Term* first, bool& ended,
+                              Sums (&sums)[kEach]) const {
+    typename Terms::Raw raw[kCount][kEach];
+#pragma unroll
+    for (int u = 0; u < kCount; ++u) {
+      lane.for_all([&](int p, uint32_t piece) { raw[u][p] = terms.load(first[u], piece); });
+    }
+    lane.for_all([&](int p, uint32_t /*piece*/) {
+      if (ended) sums[p] = filled_with<Sums>(nothing<float>());
+#pragma unroll
+      for (int u = 0; u < kCount; ++u) {
+        add_to(sums[p], terms.widen(first[u], raw[u][p]), first[u].factor);
+      }
+    });
+    ended = false;
+  }
+
   /// The whole warp comes here.
   template <int kEach>
   __device__ void finish(const Lane<kEach>& lane, const Job& job, bool has_run,
@@ -107,8 +136,6 @@ struct TileWalk {
   /// Points the terms that went into a part at that part, so that walking them reads one row.
   /// Returns whether the warp has any run to end.
   __device__ bool skip_parts(bool carried) const {
-    uint64_t ends = 0;
-    for (uint32_t k = 0; k < count; ++k) ends |= own_terms[k].ends_run() ? uint64_t{1} << k : 0;
     for (uint32_t k = lane_group.rank; k < count; k += lane_group.size) {
       const bool in_head = carried && (ends & ((uint64_t{1} << k) - 1)) == 0;
       if (in_head || ends >> k == 0) {
@@ -132,9 +159,9 @@ struct TileWalk {
         }
         return sums;
       };
-      const bool ends = own_terms[end - 1].ends_run();
-      if (carried) note_arrival(ends ? Arrival::kEnds : Arrival::kPassesThrough, jobs[end - 1]);
-      if (carried || !ends) {
+      const bool is_last = own_terms[end - 1].ends_run();
+      if (carried) note_arrival(is_last ? Arrival::kEnds : Arrival::kPassesThrough, jobs[end - 1]);
+      if (carried || !is_last) {
         for (uint32_t piece = lane_group.rank; piece < plan.pieces && !plan.has_parts;
              piece += lane_group.size) {
           store_part(open_part(carried), piece, sum_of(piece));
@@ -164,6 +191,7 @@ struct TileWalk {
   Term* own_terms;
   const Job* jobs;
   uint32_t count;  // Of its entries.
+  uint64_t ends;   // A bit for each of them that ends a run.
   float scale;
 };
 
@@ -220,8 +248,15 @@ __global__ void __launch_bounds__(kBlockThreads, walkers_at_once<kWide, Terms, S
   const uint32_t number = (blockIdx.x * kBlockThreads + threadIdx.x) >> plan.lane_bits;
   const auto [begin, carried] = ends.first_chunk(edge, plan.tile);
   const uint32_t count = ends.first_chunk(edge + plan.tile, plan.tile).entry - begin;
-  const TileWalk<Terms, Sink> walk{plan,         terms,           sink,         plan.lane_group(),
-                                   number,       planned + begin, jobs + begin, count,
+  const TileWalk<Terms, Sink> walk{plan,
+                                   terms,
+                                   sink,
+                                   plan.lane_group(),
+                                   number,
+                                   planned + begin,
+                                   jobs + begin,
+                                   count,
+                                   ends.among(begin, count),
                                    terms.scale()};
   if (!carried && first + edge < all.end) walk.note_arrival(RunPlan::Arrival::kNone);
   if (kWide && plan.pieces > 2 * kWarpSize) return walk.wide(carried);
