@@ -50,6 +50,17 @@ TEST_P(Age, KeysFromBeforeTheFirstUnixTimeAreNotFrom1970) {
   EXPECT_EQ(expire(driver, 0), 1U);
 }
 
+TEST_P(Age, ACountedEpochIsNoTimeEither) {
+  Options made = options(10);
+  made.track_age = true;
+  Driver<> table(made);
+  table.table.set_epoch(500, table.stream.get());
+  table.insert({1});
+  table.table.set_epoch(1'800'000'000, table.stream.get());
+  table.run([&](Stream on) { table.table.expire(60, nullptr, on); });
+  EXPECT_EQ(table.sorted_keys(), Keys{1});
+}
+
 TEST_P(Age, CostsMemoryOnlyWhereItIsTracked) {
   const auto bytes = [](const Options& options) {
     const Statistics statistics = Driver(options).table.statistics();

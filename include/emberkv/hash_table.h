@@ -270,7 +270,7 @@ class HashTable {
   /// Sets the epoch that later uses record, such as a day's number or the Unix time in seconds. It
   /// starts at 0. Throws InvalidArgument without Options::track_age or an epoch policy.
   ///
-  /// With `track_age`, a step from 0 to a Unix time (10^9 or more) sets the table's calendar: the
+  /// With `track_age`, the first Unix time (10^9 or more) sets the table's calendar: the
   /// keys that it has count as used at that time, and not in 1970.
   void set_epoch(std::uint32_t epoch, Stream stream = nullptr) { core_->set_epoch(epoch, stream); }
 

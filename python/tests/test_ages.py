@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from stores import DictStore
 from support import step_on
 
 import emberkv
@@ -83,3 +84,35 @@ def test_a_graph_can_hold_an_expiry(gpu):
         count = module.table.expire(0)
     graph.replay()
     assert count.item() == 2
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("policy", ["lfu", "epoch_lru"])
+@pytest.mark.parametrize("merge", [False, True])
+def test_a_load_makes_no_key_older_than_it_is(device, tmp_path, policy, merge, stored):
+    now, month = 1_800_000_000, 30 * 86_400
+
+    def table(first, epoch, track_age=True, **options):
+        made = emberkv.HashTable(
+            policy=policy, track_age=track_age, device=device, dim=1, **options
+        )
+        if epoch:
+            made.set_epoch(epoch)
+        for key in range(first, first + 5):
+            made.insert_or_assign([key], [[1.0]])
+        return made
+
+    for own, saved, tracked, expired in [
+        (now, 0, True, 0),
+        (now, 0, False, 0),
+        (0, now, True, 0),
+        (now, now - 2 * month, True, 5),
+    ]:
+        table(0, saved, tracked, capacity=20).save(tmp_path)
+        loaded = table(
+            10, own, **{"capacity": 2, "store": DictStore()} if stored else {"capacity": 20}
+        )
+        loaded.load_from(tmp_path, merge=merge)
+        loaded.insert_or_assign([99], [[1.0]])
+        loaded.set_epoch(now + 1)
+        assert loaded.expire(month) == expired

@@ -18,6 +18,7 @@
 #include "src/sync/executor.h"
 #include "src/table/backing.h"
 #include "src/table/calls/checks.h"
+#include "src/table/passes/epochs.h"
 #include "src/table/storage/storage.h"
 
 namespace emberkv::detail {
@@ -190,6 +191,14 @@ class InternalTable : public TableCore {
   void empty(const TableGuard& guard) {
     storage_.clear(guard.queue());
     if (backing_) backing_->clear();
+  }
+
+  void change_epoch(const TableGuard& guard, uint32_t epoch) {
+    const SetEpoch pass{storage_.root(), epoch};
+    if (backing_ && options_.track_age &&
+        pass.sets_calendar(fetch(guard.queue(), &pass.root->pool)))
+      backing_->entries().set_calendar(epoch);
+    run_team(guard.queue(), options_.track_age ? team_work(1, storage_.capacity()) : 1, pass);
   }
 
   /// Gives every row this much state, all zeros. Keys, rows, scores and pins stay as they are.

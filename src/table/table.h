@@ -7,7 +7,6 @@
 #include <mutex>
 
 #include "src/table/internal_table.h"
-#include "src/table/passes/epochs.h"
 #include "src/table/passes/export.h"
 #include "src/table/passes/filters.h"
 #include "src/table/passes/pins.h"
@@ -130,7 +129,7 @@ class Table final : public InternalTable<Backend> {
   void expire(uint64_t age, size_t* count, Stream stream) override {
     CallChecks checks(*this, "expire");
     if (!has_ages(options_)) {
-      checks.fail("the scores of this table's policy hold no age: make it with options.track_age");
+      checks.fail("the scores of this table's policy hold no age: make it with track_age");
     }
     remove_if(checks, OlderThan{age}, count, stream);
   }
@@ -198,16 +197,11 @@ class Table final : public InternalTable<Backend> {
   void set_epoch(uint32_t epoch, Stream stream) override {
     const CallChecks checks(*this, "set_epoch");
     if (!has_epochs(options_)) {
-      checks.fail("only tables with options.track_age or an epoch policy have epochs");
+      checks.fail("only tables with track_age or an epoch policy have epochs");
     }
     const TableGuard guard(*this, stream, Access::kWrite);
-    const SetEpoch pass{root(), epoch};
-    if (backing_ && options_.track_age) {
-      this->check_may_wait(checks, guard);
-      if (pass.sets_calendar(fetch(guard.queue(), &root()->pool)))
-        backing_->entries().set_calendar(epoch);
-    }
-    run_team(guard.queue(), options_.track_age ? team_work(1, storage_.capacity()) : 1, pass);
+    if (options_.track_age) this->check_may_wait(checks, guard);
+    this->change_epoch(guard, epoch);
   }
 
   EntryCursor export_all(Stream stream) override {

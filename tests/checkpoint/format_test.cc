@@ -40,7 +40,7 @@ TEST_P(Format1, ATableAndItsDeltaOpenWhole) {
 TEST_P(Format1, AgesAndRefusedUsesOpenWhole) {
   Table table(load_table<std::int32_t>(kFixtures + "ages", {}, {device()}));
   EXPECT_EQ(table.find({1, 2}).rows, (std::vector<std::int32_t>{1, 2}));
-  table.run([&](Stream on) { table.table.expire(5, on); });
+  table.run([&](Stream on) { table.table.expire(5, nullptr, on); });
   EXPECT_EQ(table.sorted_keys(), Keys{2});
   table.insert({1, 1, 1});
   EXPECT_EQ(table.insert({5}).scores, Scores{3});

@@ -100,6 +100,10 @@ TableCounters Target::counters_after() const {
   if (!takes_admission(*extract_.parts()[0])) {
     saved.counted_since_halving = replaces() ? 0 : before_.counted_since_halving;
   }
+  // The time of day does not go back with the rows.
+  if (locked_.core.options().track_age && is_unix_time(before_.epoch)) {
+    saved.epoch = std::max(saved.epoch, before_.epoch);
+  }
   if (!options_.merge) return saved;
   TableCounters own = before_;
   own.clock = std::max(own.clock, saved.clock);

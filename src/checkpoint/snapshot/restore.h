@@ -33,7 +33,6 @@ struct SetCounters {
     pool.clock = counters.clock > 0 ? counters.clock : 1;
     pool.uses_since_decay = counters.uses_since_decay;
     pool.halvings = counters.halvings;
-    pool.epoch = counters.epoch;
     pool.shortlist.forget();
     if (training.steps == nullptr) return;
     *training.steps = counters.steps;
@@ -168,12 +167,13 @@ struct SetBookkeeping : Restoring {
     pool.epochs[rows[i]] = greater(saved_epoch(i), was_there ? pool.epochs[rows[i]] : 0);
   }
 
-  /// A key of unknown age counts as just used.
+  /// A key of unknown age, or from before the first Unix time, counts as just used.
   EMBERKV_SHARED uint32_t saved_epoch(size_t i) const {
-    if (items.epochs != nullptr) return items.epochs[i];
     const Pool& pool = root->pool;
-    return scores_have_epochs(pool.policy) ? static_cast<uint32_t>(items.scores[i] >> 32)
-                                           : pool.epoch;
+    const bool is_known = items.epochs != nullptr || scores_have_epochs(pool.policy);
+    const uint32_t saved =
+        items.epochs != nullptr ? items.epochs[i] : static_cast<uint32_t>(items.scores[i] >> 32);
+    return is_known && (is_unix_time(saved) || !is_unix_time(pool.epoch)) ? saved : pool.epoch;
   }
 
   bool merges;

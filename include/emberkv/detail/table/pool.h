@@ -25,6 +25,9 @@ EMBERKV_SHARED constexpr bool scores_have_epochs(Policy policy) {
   return policy == Policy::kEpochLru || policy == Policy::kEpochLfu;
 }
 
+/// Epochs below this are counts of something, or were never set.
+EMBERKV_SHARED constexpr bool is_unix_time(uint32_t epoch) { return epoch >= 1'000'000'000; }
+
 inline bool has_epochs(const Options& options) {
   return options.track_age || scores_have_epochs(options.policy);
 }
