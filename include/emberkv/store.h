@@ -44,7 +44,7 @@ class Store {
 
   virtual ~Store() = default;
 
-  /// Returns each key's value, or an empty string if the key is absent.
+  /// Returns each key's value, in their order, or an empty string if the key is absent.
   virtual Values get(const Keys& keys) = 0;
 
   /// Stores the values, in place of any that the keys had.

@@ -187,7 +187,8 @@ std::shared_ptr<Store> disk_store([[maybe_unused]] const std::filesystem::path& 
   return std::make_shared<DiskStore>(path, DiskStoreOptions{cache_bytes, overwrite});
 #else
   throw Error(
-      "emberkv was built without RocksDB, which DiskStore needs. Install emberkv again, with GCC 12 "
+      "emberkv was built without RocksDB, which DiskStore needs. Install emberkv again, with GCC "
+      "12 "
       "or later and access to conda-forge, or after installing RocksDB 7.8 or later");
 #endif
 }
@@ -237,7 +238,7 @@ void bind_store(nb::module_& module) {
   nb::register_exception_translator(raise_in_python, store_error);
 
   bind_methods(module);
-  const nb::class_<detail::StoreOrigin> origin(module, "StoreOrigin");
+  nb::class_<detail::StoreOrigin>(module, "StoreOrigin").def(nb::init<std::uint64_t>());
   module.def("disk_store", disk_store);
   module.attr("default_cache_bytes") = DiskStoreOptions().cache_bytes;
   module.def("python_store", [](nb::object store) -> std::shared_ptr<Store> {

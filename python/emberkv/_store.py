@@ -31,7 +31,7 @@ class Store(ABC):
 
     @abstractmethod
     def get(self, keys: Keys) -> Sequence[bytes | None]:
-        """Returns each key's value, or None if the key is absent."""
+        """Returns each key's value, in their order, or None if the key is absent."""
 
     @abstractmethod
     def put(self, keys: Keys, values: list[bytes]) -> None:
@@ -79,7 +79,7 @@ class StoreUse:
 
     store: Store
     part: str | None = None
-    origin: _core.StoreOrigin | None = None  # If the table goes on from another.
+    origin: _core.StoreOrigin | None = None  # If it goes on from another, or has other ranks.
 
     @staticmethod
     def of(store: Any, **changes: Any) -> Any:
@@ -109,12 +109,14 @@ class _CheckedStore:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.put, self.erase, self.clear = store.put, store.erase, store.clear
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store, name)
 
     def open(self, owner: int) -> None:
         if _in_use.setdefault(id(self._store), self) is not self:
             raise _core.StoreError(
-                "the store is in use by another table. Give each table a store of its own"
+                "the store is in use by another table. Delete that, or give each a store of its own"
             )
         try:
             self._store.open(owner)

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -129,6 +130,30 @@ def test_a_forked_worker_neither_uses_nor_keeps_the_store():
     finally:
         done.set()
         worker.join()
+
+
+def test_a_forked_child_can_exit_and_is_told_that_it_cannot_open_a_store():
+    ended = run("""
+import os, sys, emberkv
+table = emberkv.HashTable(10, 1, store=emberkv.DiskStore("parent"))
+if os.fork() == 0:
+    try:
+        emberkv.HashTable(10, 1, store=emberkv.DiskStore("child"))
+    except emberkv.StoreError as error:
+        print(error)
+    sys.exit(7)
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+""")
+    assert ended.stdout.endswith('"spawn"\n7\n'), ended.stderr
+
+
+def test_a_folder_that_was_deleted_under_a_table_can_be_made_anew():
+    tables = []
+    for _ in range(2):
+        insert(table := HashTable(10, 1, store=DiskStore("store")), 0)
+        tables.append(table)
+        shutil.rmtree("store")
+    assert len(table) == 100
 
 
 def test_a_subclass_s_methods_are_called():

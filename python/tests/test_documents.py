@@ -21,7 +21,9 @@ def code_of(page):
     return "".join(snippets)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/pytorch.md", "docs/serving.md", "docs/store.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/pytorch.md", "docs/serving.md", "docs/store.md"]
+)
 def test_the_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code_of(page), {})

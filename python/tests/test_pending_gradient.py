@@ -135,3 +135,25 @@ def test_a_step_that_a_scaler_skips_counts_no_row(device):
     assert_equal(state_of(module), before)
     assert module.table.statistics().skipped_updates == 0
     assert emberkv.HashTable(4, 2, device=device).statistics().skipped_updates == 0
+
+
+def test_a_ctrl_c_as_the_tables_take_a_gradient_leaves_them_no_freed_tape(device):
+    module = emberkv.torch.Embedding(10, 2, optimizer=emberkv.SGD(lr=1), device=device)
+    core = module._engine.core
+
+    class Interrupted:
+        def __getattr__(self, name):
+            return getattr(core, name)
+
+        def keep(self, *arguments):
+            core.keep(*arguments)
+            raise KeyboardInterrupt
+
+    module._engine.core = Interrupted()
+    with pytest.raises(KeyboardInterrupt):
+        module(torch.tensor([1], device=device)).sum().backward()
+    module._engine.core = core
+    module.optimizer.zero_grad()
+    module(torch.tensor([2], device=device)).sum().backward()
+    module.optimizer.step()
+    assert module.table.export()[0].tolist() == [2]

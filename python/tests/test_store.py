@@ -270,6 +270,26 @@ def test_a_wrong_answer_never_passes_for_a_new_key(answer, error, message):
         HashTable(10, 2, store="folder")
 
 
+def test_values_in_the_wrong_order_never_swap_rows():
+    table = filled(HashTable(20, 2, store=(store := DictStore())))
+    table.export()
+    store.get = lambda keys: DictStore.get(store, keys)[::-1]
+    with pytest.raises(StoreError, match="in the order of the keys"):
+        table.find(KEYS[:2])
+
+
+def test_a_load_drops_the_writes_that_keep_failing():
+    table = filled(HashTable(20, 2, store=(store := DictStore())))
+    table.save("saved")
+    store.put = lambda *_: 1 / 0
+    store.clear = lambda: (store.values.clear(), vars(store).pop("put"))
+    table.assign(KEYS[-5:], ROWS[:5])
+    with pytest.raises(ZeroDivisionError):
+        table.export()
+    table.load_from("saved")
+    assert_equal(by_key(table.export()), by_key((KEYS, ROWS, 0)))
+
+
 def test_python_can_exit_while_a_store_is_busy():
     program = """
 import time, numpy as np, emberkv

@@ -5,6 +5,7 @@
 
 #include "src/disk_store/database.h"
 #include "src/disk_store/folder.h"
+#include "src/disk_store/forks.h"
 
 namespace emberkv {
 
@@ -30,6 +31,7 @@ DiskStore::DiskStore(std::string path, const DiskStoreOptions& options)
 DiskStore::~DiskStore() = default;
 
 void DiskStore::open(std::uint64_t owner) {
+  detail::claim_rocksdb_threads();
   opened_ = std::make_unique<Opened>(path_, owner, options_);
 }
 

@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -65,14 +66,17 @@ void StoreFolder::take(const std::string& mark, bool overwrite) {
   file_ = checked(open((path_ / kMarkName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   const int locked = flock(file_, LOCK_EX | LOCK_NB);
   if (locked < 0 && errno == EWOULDBLOCK)
-    refuse("it is in use by another table. Give each table a folder of its own");
+    refuse(
+        "it is in use by another table. Give each table a folder of its own, or first delete the "
+        "other table and all that refers to it");
   checked(locked);
 
   std::string found(2 * mark.size(), '\0');
   found.resize(checked(pread(file_, found.data(), found.size(), 0)));
   if (!found.empty() && found != mark && !overwrite) {
     refuse(
-        "it belongs to another table. To resume that one, load its checkpoint with this store. To "
+        "it belongs to another table. To resume that one, load a checkpoint that it has saved, "
+        "with this store. To "
         "discard what it has left here, delete the folder or set the store's `overwrite`");
   }
   checked(ftruncate(file_, 0));
@@ -80,8 +84,10 @@ void StoreFolder::take(const std::string& mark, bool overwrite) {
   for (const fs::path& database : databases) fs::remove_all(database);
 }
 
-fs::path StoreFolder::new_database_path() {
-  return path_ / (kDatabasePrefix + std::to_string(databases_++));
+fs::path StoreFolder::new_database_path() const {
+  // RocksDB locks a path for the whole process, even once someone has deleted the folder.
+  static std::atomic<std::uint64_t> made = 0;
+  return path_ / (kDatabasePrefix + std::to_string(made++));
 }
 
 void StoreFolder::unlock() noexcept {

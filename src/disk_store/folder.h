@@ -20,7 +20,7 @@ class StoreFolder {
   ~StoreFolder();
 
   /// Another each time.
-  std::filesystem::path new_database_path();
+  std::filesystem::path new_database_path() const;
 
  private:
   void take(const std::string& mark, bool overwrite);
@@ -29,7 +29,6 @@ class StoreFolder {
 
   std::filesystem::path path_;
   int file_ = -1;
-  int databases_ = 0;
   AfterFork after_fork_{[this] { unlock(); }};  // Or a data loader's worker would keep the lock.
 };
 

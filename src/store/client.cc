@@ -61,7 +61,8 @@ const Store::Values* result_of(const std::shared_future<Store::Values>& values) 
 StoreClient::Claim::Claim(std::shared_ptr<Store> store, std::uint64_t owner)
     : store_(std::move(store)) {
   if (store_->in_use_.exchange(true)) {
-    throw StoreError("the store is in use by another table. Give each table a store of its own");
+    throw StoreError(
+        "the store is in use by another table. Delete that, or give each a store of its own");
   }
   try {
     store_->open(owner);
@@ -182,8 +183,8 @@ Store::Cursor StoreClient::scan() {
 void StoreClient::clear() {
   check_not_forked();
   const std::scoped_lock lock(mutex_);
-  writes_.drain();
   reads_.clear();
+  writes_.discard();
   claim_.store().clear();
 }
 

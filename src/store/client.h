@@ -25,6 +25,8 @@ class StoreClient {
   /// These throw what an earlier write has failed with.
   void wait_for_room();
   Store::Cursor scan();
+
+  /// The writes that are on their way go too, even those that have failed.
   void clear();
 
   /// Without values, it erases the keys. It cannot fail.

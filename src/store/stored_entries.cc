@@ -11,7 +11,7 @@
 namespace emberkv::detail {
 
 struct __attribute__((packed)) StoredEntries::Header {
-  std::uint32_t owner;
+  std::uint32_t seal;  // Of the owner and the key.
   std::uint32_t generation;
   Score score;
   std::uint32_t halvings;
@@ -24,6 +24,10 @@ namespace {
 std::uint64_t new_owner() {
   std::random_device random;
   return std::uniform_int_distribution<std::uint64_t>(1)(random);
+}
+
+std::uint32_t seal_of(std::uint64_t owner, Key key) {
+  return static_cast<std::uint32_t>(mix_bits(owner ^ mix_bits(static_cast<std::uint64_t>(key))));
 }
 
 std::string_view bytes_at(const std::byte* column, std::size_t i, std::size_t bytes) {
@@ -52,10 +56,10 @@ StoredEntries::StoredEntries(std::shared_ptr<Store> store, std::uint64_t owner,
 StoredEntries::Header StoredEntries::header_of(Key key, const std::string& value) const {
   Header header{};
   std::memcpy(&header, value.data(), std::min(value.size(), sizeof(header)));
-  if (value.size() >= sizeof(header) && header.owner == static_cast<std::uint32_t>(owner_))
-    return header;
-  throw StoreError("the store has a value that this table did not write, for key " +
-                   std::to_string(key) + ". Give each table an empty store of its own");
+  if (value.size() >= sizeof(header) && header.seal == seal_of(owner_, key)) return header;
+  throw StoreError(
+      "the store gave a value that this table did not write for key " + std::to_string(key) +
+      ". Each table needs an empty store of its own, which gives values in the order of the keys");
 }
 
 bool StoredEntries::is_entry(Key key, const std::string& value) const {
@@ -73,7 +77,7 @@ bool StoredEntries::is_entry(Key key, const std::string& value) const {
 StoredEntry StoredEntries::decode(Key key, const std::string& value, std::uint64_t halvings) const {
   const Header header = header_of(key, value);
   const char* row = value.data() + sizeof(header);
-  const bool undated = header.epoch == 0 && header.generation < calendar_since_;
+  const bool undated = !is_unix_time(header.epoch) && header.generation < calendar_since_;
   return {key,
           halved(header.score, static_cast<std::uint32_t>(halvings) - header.halvings),
           header.pins,
@@ -117,7 +121,7 @@ void StoredEntries::write(const Columns& entries, std::vector<std::size_t> posit
   Store::Page page;
   page.values.reserve(positions.size());
   for (const std::size_t i : positions) {
-    const Header header{static_cast<std::uint32_t>(owner_),
+    const Header header{seal_of(owner_, entries.keys[i]),
                         now_,
                         entries.scores[i],
                         static_cast<std::uint32_t>(halvings),

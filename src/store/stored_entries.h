@@ -84,7 +84,7 @@ class StoredEntries : public std::enable_shared_from_this<StoredEntries> {
   /// All entries now have this much state, all zeros.
   void renew_state(std::size_t state_bytes);
 
-  /// The entries of epoch 0 now have this one.
+  /// The entries whose epoch is no Unix time now have this one.
   void set_calendar(std::uint32_t epoch);
 
   /// It follows the erasures for as long as it lives.

@@ -58,12 +58,25 @@ void WriteQueue::wait_until_at_most(std::size_t bytes) {
   std::rethrow_exception(error_);
 }
 
+void WriteQueue::discard() {
+  std::exception_ptr old_error;
+  std::unique_lock<std::mutex> lock(mutex_);
+  discarding_ = true;
+  changed_.wait(lock, [&] { return !writing_; });
+  old_error = std::exchange(error_, nullptr);
+  writes_.clear();
+  latest_.clear();
+  bytes_ = 0;
+  discarding_ = error_was_thrown_ = false;
+}
+
 void WriteQueue::work() {
   std::unique_lock<std::mutex> lock(mutex_);
   for (;;) {
-    changed_.wait(lock, [&] { return ending_ || (!writes_.empty() && !error_); });
+    changed_.wait(lock, [&] { return ending_ || (!writes_.empty() && !error_ && !discarding_); });
     if (ending_) return;
     const Store::Page& page = writes_.front().page;
+    writing_ = true;
     lock.unlock();
     try {
       page.values.empty() ? store_.erase(page.keys) : store_.put(page.keys, page.values);
@@ -73,6 +86,7 @@ void WriteQueue::work() {
       lock.lock();
       error_ = std::current_exception();
     }
+    writing_ = false;
     changed_.notify_all();
   }
 }

@@ -29,6 +29,9 @@ class WriteQueue {
   void wait_for_room() { wait_until_at_most(kMostBytes); }
   void drain() { wait_until_at_most(0); }
 
+  /// Drops what is not written yet, and the error of a write that has failed.
+  void discard();
+
   /// Gives the queued keys their values, and returns the positions of the others.
   std::vector<std::size_t> look_up(const Store::Keys& keys, Store::Values& values) const;
 
@@ -55,6 +58,8 @@ class WriteQueue {
   std::size_t bytes_ = 0;
   std::exception_ptr error_;  // The thread pauses while this is set.
   bool error_was_thrown_ = false;
+  bool writing_ = false;
+  bool discarding_ = false;
   bool ending_ = false;
   std::thread thread_;
 };

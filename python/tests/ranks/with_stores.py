@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import torch.distributed as dist
-from harness import DEVICE, FOLDER, in_both_modes
+from harness import DEVICE, FOLDER, Team, in_both_modes, on_all_ranks
 from model import FEATURES, MODES, TABLES, batches, inputs_of, loss_of, own_samples, step_on
 from stores import assert_same_rows
 
@@ -44,3 +44,22 @@ def small_tables_over_stores_train_and_resume_as_roomy_ones_do(team):
         train(team, module, second)
     assert_same_rows(resumed, roomy)
     dist.barrier(team.group)
+
+
+@on_all_ranks
+def one_folder_serves_as_ranks_come_and_go():
+    everyone, folder = dist.get_world_size(), FOLDER / "elastic"
+    store = emberkv.DiskStore(folder / "store", cache_bytes=1 << 20)
+    tables = {name: replace(each, capacity=8, store=store) for name, each in TABLES.items()}
+    for run, team in enumerate(map(Team, (everyone, 1, everyone))):
+        some = batches(2)
+        if team.has_me:
+            if run == 0:
+                module = team.bags(tables, FEATURES, mode=MODES)
+            else:
+                module = team.load(folder / "saved", store=store)
+            train(team, module, some)
+            module.save(folder / "saved")
+            del module
+        dist.barrier()
+    assert len(EmbeddingBagCollection.load(folder / "saved").tables["item"]) > 50

@@ -1,5 +1,6 @@
 """The sharded modules."""
 
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Any, overload
 import torch
 from torch import Tensor
 
+from emberkv import _core
 from emberkv._device import capturing
 from emberkv._options import AllocatorName
 from emberkv.torch._autograd import LocalLookup, Lookup, run
@@ -49,8 +51,14 @@ class _Sharded(SavedByRanks):
             tables = ranks.part_of_tables(tables)
             settings = f"{dict(whole)} with accumulate={shared.accumulate} and {wire_dtype=}"
             ranks.check_same(shared.device, "tables", lambda: settings)
-            shared = replace(shared, seed=ranks.each(shared.device, lambda: shared.seed)[0])
-        super().__init__(tables, shared, arguments, f".rank-{ranks.own}-of-{ranks.count}")
+            seed, owner = ranks.each(shared.device, lambda: (shared.seed, secrets.randbits(63)))[0]
+            shared = replace(shared, seed=seed)
+            # The ranks of a table own its stores together, so that any number of them can resume.
+            tables = {
+                name: table._using_store(origin=_core.StoreOrigin(owner + number))
+                for number, (name, table) in enumerate(tables.items(), 1)
+            }
+        super().__init__(tables, shared, arguments, f".rank-{ranks.own}" if ranks.own else "")
         engine = self._engine
         self._ranks = engine.ranks = ranks
         self._communicator = Communicator(engine, ranks, wire_dtype)

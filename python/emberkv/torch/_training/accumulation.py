@@ -168,8 +168,8 @@ class Accumulation:
                 batch = batch.copied()
         table_set = self._table_set
         buffers = [*map(as_buffer, batch.gradients)], as_buffer(batch.tape), batch.purpose == KEEP
+        self._held += batch.tensors()  # First, or a Ctrl-C could free what the core points to.
         table_set.core.keep(batch.input, *buffers, table_set.stream())
-        self._held += batch.tensors()
         self._transfers += [batch.transfer] if batch.transfer else []
         self._size += batch.size
         self._batches += 1
