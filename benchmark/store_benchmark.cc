@@ -29,7 +29,7 @@ static_assert(kSpread * kUnspread == 1);
 struct Plan {
   size_t keys = 100'000'000;
   size_t dim = 16;
-  size_t memory_mib = 4096;
+  size_t memory_mib = 6144;
   size_t cache_mib = DiskStoreOptions().cache_bytes >> 20;
   std::string folder = Settings().folder;
   bool on_cpu = gpu_count() == 0;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <string>
 
+#include "emberkv/detail/table/pool.h"
+
 namespace emberkv::detail::checkpoint {
 
 Target::Target(const Opened& opened, LockedTable& locked, const Choice& choice,
