@@ -180,6 +180,7 @@ class RawDisk {
   double reads_a_second(size_t reads, size_t threads, uint64_t seed) const {
     return static_cast<double>(reads) / seconds_for([&] {
              std::vector<std::future<void>> readers;
+             readers.reserve(threads);
              for (size_t t = 0; t < threads; ++t) {
                readers.push_back(std::async(std::launch::async, [&, t] {
                  for (size_t i = t; i < reads; i += threads) read(splitmix64(seed << 32 | i));

@@ -235,7 +235,7 @@ def overrides(
     """None keeps what was saved. `stores` has one for each table that the load makes."""
     native = _core.Overrides()
     for use in stores:
-        native.add_store(use and use.native())
+        native.add_store(None if use is None else use.native())
     if capacity is not None:
         native.capacity = check_integer("capacity", capacity, least=1)
     if max_capacity is not None:

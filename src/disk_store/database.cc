@@ -158,7 +158,7 @@ void Database::write(const Store::Keys& keys, const Store::Values* values) const
       [&](char** error) { rocksdb_write(database_.get(), writing_.get(), batch.get(), error); });
 }
 
-Store::Cursor Database::scan(std::shared_ptr<const Database> database) {
+Store::Cursor Database::scan(const std::shared_ptr<const Database>& database) {
   rocksdb_iterator_t* made =
       rocksdb_create_iterator(database->database_.get(), database->scanning_.get());
   // The deleter holds the database, which must outlive its iterators.

@@ -23,7 +23,7 @@ class Database {
   /// Without values, it erases the keys.
   void write(const Store::Keys& keys, const Store::Values* values) const;
 
-  static Store::Cursor scan(std::shared_ptr<const Database> database);
+  static Store::Cursor scan(const std::shared_ptr<const Database>& database);
 
   /// Its files go when it does.
   void discard() { discarded_ = true; }

@@ -151,15 +151,15 @@ class Backing {
   }
 
   /// The cursor needs no guard, and may outlive the table.
-  EntryCursor export_all(const Guard& guard, std::shared_ptr<const TableLock> lock) {
+  EntryCursor export_all(const Guard& guard, const std::shared_ptr<const TableLock>& lock) {
     return [next = scan(guard), entries = entries_, writes = lock->writes(), lock](
                const Entries<void>& out, size_t n) {
       const Columns to{n,       out.keys, out.scores,
                        nullptr, nullptr,  static_cast<std::byte*>(out.rows)};
-      size_t given = 0;
-      for (const StoredEntry* entry = nullptr; lock->writes() == writes;
-           entries->copy(*entry, to, given++)) {
-        if (given == n || (entry = next()) == nullptr) return given;
+      for (size_t given = 0; lock->writes() == writes; ++given) {
+        const StoredEntry* entry = given < n ? next() : nullptr;
+        if (entry == nullptr) return given;
+        entries->copy(*entry, to, given);
       }
       throw Error(
           "the table was written to during its export, so the pages would not fit together");

@@ -216,7 +216,8 @@ class Table final : public InternalTable<Backend> {
     const CallChecks checks(*this, "hand_over");
     const TableGuard guard(*this, stream, Access::kWrite);
     this->check_may_wait(checks, guard);
-    return std::make_shared<StoreOrigin>(backing_.value().flush(guard));
+    if (!backing_) checks.fail("the table has no store");
+    return std::make_shared<StoreOrigin>(this->backing()->flush(guard));
   }
 
   Statistics statistics(Stream stream) override {
@@ -447,7 +448,7 @@ class Table final : public InternalTable<Backend> {
                     Stream stream) {
     const TableGuard guard(*this, stream, Access::kReadAlone);
     this->check_may_wait(checks, guard);
-    const StoredEntries::Cursor next = backing_->scan(guard);
+    const StoredEntries::Cursor next = this->backing()->scan(guard);
     size_t matches = 0;
     while (const StoredEntry* entry = next())
       matches += filter.matches(entry->key, entry->score) ? 1 : 0;

@@ -41,7 +41,7 @@ void compare_batch_call(std::mt19937& random, const Options& options, Table& sma
 void compare_whole_call(std::mt19937& random, const Options& options, Table& small, Table& roomy) {
   Filter filter;
   filter.key_mask = 7;
-  filter.key_pattern = random() % 8;
+  filter.key_pattern = static_cast<Key>(random() % 8);
   const auto choice = random() % 20;
   const auto number = static_cast<std::uint32_t>(random() % 6);
   const auto run = [&](Table& table) {
@@ -92,7 +92,7 @@ TEST_P(TableOverStore, DoesSoWhileItGrowsAndWithAHostTier) {
   Options made = options(5);
   made.max_capacity = 100;
   compare_with_roomy_table(made, 1);
-  made.hbm_budget = 20 * 16;
+  made.hbm_budget = 320;  // Twenty rows.
   compare_with_roomy_table(made, 2);
 }
 
@@ -203,7 +203,7 @@ TEST_P(TableOverStore, ServesSeveralThreads) {
   on_threads(3, [&](int t) {
     Table table{HashTable<std::int32_t>(core)};
     for (std::uint64_t round = 0; round < 40; ++round) {
-      const Keys keys = sequence(t * 1000 + round % 5 * 20, 20);
+      const Keys keys = sequence(t * std::size_t{1000} + round % 5 * 20, 20);
       table.prefetch(keys);
       if (round >= 5) {
         EXPECT_EQ(table.find(keys).rows, rows_of(keys, 4, round - 5));

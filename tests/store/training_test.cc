@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::size_t kIds = 3000;
 
-void compare_training(std::vector<EmbeddingTable> tables) {
+void compare_training(const std::vector<EmbeddingTable>& tables) {
   std::vector<EmbeddingTable> roomy_tables = tables;
   for (EmbeddingTable& table : roomy_tables) {
     table.options.capacity = kIds;
@@ -50,7 +50,7 @@ TEST_P(TrainingOverStore, IsTheSameWithAdmissionPaddingAndAHostTier) {
   tables[0].admit_after = 2;
   tables[0].admission_counters = 1 << 12;
   tables[0].padding_id = 1;
-  tables[1].options.hbm_budget = 16 * 16;
+  tables[1].options.hbm_budget = 256;  // Sixteen rows.
   compare_training(tables);
 }
 
