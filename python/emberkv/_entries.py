@@ -3,18 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from emberkv import _core
 from emberkv._arrays import Arrays, as_buffer, is_torch
 from emberkv._checks import name_of
 
-if TYPE_CHECKING:
-    from emberkv._hash_table import HashTable
-
 Entries = tuple[Any, Any, Any]
 
 _PAGE_ELEMENTS = 1 << 24
+
+
+class Table(Protocol):
+    """What this needs of a HashTable."""
+
+    _core: _core.Table
+
+    @property
+    def capacity(self) -> int: ...
+    @property
+    def dim(self) -> int: ...
+    @property
+    def device(self) -> str: ...
+    @property
+    def dtype(self) -> Any: ...
+    def __len__(self) -> int: ...
+    def _stream(self) -> int: ...
+    def _own_arrays(self) -> Arrays: ...
 
 
 def rows_in_page(dim: int) -> int:
@@ -24,7 +39,7 @@ def rows_in_page(dim: int) -> int:
 class EntryBuffers:
     """Space for up to `size` keys, with their rows and scores."""
 
-    def __init__(self, table: HashTable, arrays: Arrays, size: int) -> None:
+    def __init__(self, table: Table, arrays: Arrays, size: int) -> None:
         self._arrays = arrays
         self._count = arrays.new((1,), "int64")
         self._keys = arrays.new((size,), "int64")
@@ -43,7 +58,7 @@ class EntryBuffers:
         return self._arrays.give(keys), self._arrays.give(rows), self._arrays.give_scores(scores)
 
 
-def resident_pages(table: HashTable) -> Iterator[Entries]:
+def resident_pages(table: Table) -> Iterator[Entries]:
     """For a table without a store. There is at least one."""
     core, size = table._core, rows_in_page(table.dim)
 
@@ -66,7 +81,7 @@ def resident_pages(table: HashTable) -> Iterator[Entries]:
         yield page
 
 
-def stored_pages(table: HashTable) -> Iterator[Entries]:
+def stored_pages(table: Table) -> Iterator[Entries]:
     """For a table with a store, whose entries arrive in host memory. There is at least one."""
     core, tensors = table._core, is_torch(table.dtype)
     left, export = core.without_writes(lambda: (len(table), core.export_all(table._stream())))

@@ -275,14 +275,14 @@ def small_pages(monkeypatch):
 def test_export_gives_one_moment_while_another_thread_writes(device, small_pages, monkeypatch):
     keys = np.arange(100)
     table = filled(device, keys)
-    export_page = table._export_page
+    arrays_for_page = table._own_arrays
 
-    def write_and_export(first, size):
+    def write_before_page():
         writer.submit(table.scatter_add, keys, np.ones((100, 2), np.float32))
         assert reader.submit(table.contains, keys).result().all()
-        return export_page(first, size)
+        return arrays_for_page()
 
-    monkeypatch.setattr(table, "_export_page", write_and_export)
+    monkeypatch.setattr(table, "_own_arrays", write_before_page)
     with ThreadPoolExecutor(1) as writer, ThreadPoolExecutor(1) as reader:
         exported, rows, _ = table.export()
     assert sorted(exported) == list(keys)
