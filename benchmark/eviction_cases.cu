@@ -61,13 +61,14 @@ double run(benchmark::State& state, size_t dim, const Hardship& h) {
       b.table.contains(batch, b.found.get(), b.stream);
       lost += batch.size - b.count_found();
     });
-    state.counters["newest_kept_percent"] = 100 - 100.0 * lost / h.capacity;
+    state.counters["newest_kept_percent"] =
+        100 - 100 * static_cast<double>(lost) / static_cast<double>(h.capacity);
   }
   std::sort(times.begin(), times.end());
   state.counters["us_median"] = 1e6 * times[calls / 2];
   state.counters["us_longest"] = 1e6 * times.back();
   report_rates(state, h.batch, sizeof(Key) + 2 * dim * sizeof(float));
-  return std::accumulate(times.begin(), times.end(), 0.0) / calls;
+  return std::accumulate(times.begin(), times.end(), 0.0) / static_cast<double>(calls);
 }
 
 }  // namespace

@@ -39,8 +39,9 @@ struct RunEnds {
     const uint32_t later = words[word] >> edge % kWarpSize;
     uint32_t earlier = words[word] & ((1U << edge % kWarpSize) - 1);
     while (earlier == 0 && word > 0) earlier = words[--word];
-    const uint32_t place =
-        earlier != 0 ? edge - (word + 1) * kWarpSize + __clz(earlier) : place_of_first + edge;
+    const uint32_t place = earlier != 0
+                               ? edge - (word + 1) * kWarpSize + __clz(static_cast<int>(earlier))
+                               : place_of_first + edge;
 
     const uint32_t to_next_chunk = (0U - place) & (tile - 1);
     const uint32_t ends = later & ((1U << to_next_chunk) - 1);

@@ -77,9 +77,9 @@ class WarpStretch {
   /// Most values are two flags, one in each half. Votes count those much faster than shuffles do.
   __device__ static PrefixSums<uint64_t> sum_over_warp(uint64_t own) {
     constexpr uint64_t kFlags = uint64_t{1} << 32 | 1;
-    if (__all_sync(kAllLanes, (own & ~kFlags) == 0)) {
-      const uint32_t low = __ballot_sync(kAllLanes, (own & 1) != 0);
-      const uint32_t high = __ballot_sync(kAllLanes, own > 1);
+    if (__all_sync(kAllLanes, static_cast<int>((own & ~kFlags) == 0)) != 0) {
+      const uint32_t low = __ballot_sync(kAllLanes, static_cast<int>(own & 1));
+      const uint32_t high = __ballot_sync(kAllLanes, static_cast<int>(own > 1));
       const auto count = [&](uint32_t lanes) {
         return static_cast<uint64_t>(__popc(high & lanes)) << 32 | __popc(low & lanes);
       };
