@@ -30,6 +30,7 @@ void check(const detail::Columns& items) {
 void read_as(Column column, const std::string& bytes) {
   core::SavedTable table{{"t", core::named(core::dtype_of<std::int32_t>()), {}, 1}};
   table.settings.options.dim = 3;
+  table.settings.options.track_age = true;  // So that it has every column.
   core::Part part;
   part.counters.capacity = kCapacity;
   part.has_row_numbers = true;
