@@ -91,8 +91,16 @@ void StoreClient::check_not_forked() const {
   if (process_ != getpid()) throw StoreError("a forked process cannot use its parent's store");
 }
 
-Store::Values StoreClient::read(const Store::Keys& keys) {
+void StoreClient::check_usable() const {
   check_not_forked();
+  if (!is_stale_) return;
+  throw StoreError(
+      "an erasure broke off, as for lack of host memory, so the store may have keys that the table "
+      "has erased. Clear the table, or load a checkpoint into it");
+}
+
+Store::Values StoreClient::read(const Store::Keys& keys) {
+  check_usable();
   const std::scoped_lock lock(mutex_);
   Store::Values values(keys.size());
   std::vector<bool> answered(keys.size());
@@ -126,7 +134,7 @@ Store::Values StoreClient::read(const Store::Keys& keys) {
 }
 
 void StoreClient::read_ahead(Store::Keys keys) {
-  check_not_forked();
+  check_usable();
   const std::scoped_lock lock(mutex_);
   // The older half of the reads may be gone by the time that these keys are used.
   std::vector<bool> known(keys.size());
@@ -170,12 +178,12 @@ void StoreClient::keep(Store::Keys keys, std::shared_future<Store::Values> value
 }
 
 void StoreClient::wait_for_room() {
-  check_not_forked();
+  check_usable();
   writes_.wait_for_room();
 }
 
 Store::Cursor StoreClient::scan() {
-  check_not_forked();
+  check_usable();
   writes_.drain();
   return claim_.store().scan();
 }
@@ -185,6 +193,7 @@ void StoreClient::clear() {
   const std::scoped_lock lock(mutex_);
   reads_.clear();
   writes_.discard();
+  is_stale_ = false;
   claim_.store().clear();
 }
 

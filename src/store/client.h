@@ -29,8 +29,12 @@ class StoreClient {
   /// The writes that are on their way go too, even those that have failed.
   void clear();
 
-  /// Without values, it erases the keys. It cannot fail.
+  /// Without values, it erases the keys. It throws only std::bad_alloc, and may have written then.
   void write(Store::Page page);
+
+  /// The store has keys that it should not, so nothing may be read from it until a clear().
+  void mark_stale() { is_stale_ = true; }
+  bool is_stale() const { return is_stale_; }
 
   std::uint64_t keys_read() const { return keys_read_; }
 
@@ -60,6 +64,7 @@ class StoreClient {
   StoreClient(std::shared_ptr<Store> store, std::uint64_t owner);
 
   void check_not_forked() const;
+  void check_usable() const;
   Store::Values read_now(const Store::Keys& keys);
   void keep(Store::Keys keys, std::shared_future<Store::Values> values);
 
@@ -67,6 +72,7 @@ class StoreClient {
   Claim claim_;
   WriteQueue writes_;
   std::atomic<std::uint64_t> keys_read_ = 0;
+  std::atomic<bool> is_stale_ = false;
   std::mutex mutex_;
   std::deque<Read> reads_;  // Last, because its threads use the rest.
 };

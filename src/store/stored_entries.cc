@@ -134,8 +134,8 @@ void StoredEntries::write(const Columns& entries, std::vector<std::size_t> posit
     value.append(bytes_at(entries.rows, i, row_bytes_))
         .append(bytes_at(entries.state, i, state_bytes_));
   }
-  client_->write(std::move(page));
   last_written_ = now_;
+  client_->write(std::move(page));
 }
 
 void StoredEntries::erase(std::vector<Key> keys) {
@@ -190,7 +190,7 @@ StoredEntries::Cursor StoredEntries::scan(std::uint64_t size, std::uint64_t halv
 void StoredEntries::clear() {
   for (const auto& baseline : complete_baselines()) *baseline = {0, {}, false};
   cleared_before_ = ++now_;
-  if (last_written_ > 0) client_->clear();
+  if (last_written_ > 0 || client_->is_stale()) client_->clear();
 }
 
 void StoredEntries::renew_state(std::size_t state_bytes) {

@@ -71,7 +71,7 @@ class StoredEntries : public std::enable_shared_from_this<StoredEntries> {
   /// Differs, nearly always, for entries that differ. It is never 0.
   std::uint64_t fingerprint(const Columns& entries, std::size_t i) const;
 
-  // These two cannot fail: call client().wait_for_room() before.
+  // Call client().wait_for_room() before these two. They then throw only std::bad_alloc.
   void write(const Columns& entries, std::vector<std::size_t> positions, std::uint64_t halvings);
   void erase(std::vector<Key> keys);
 

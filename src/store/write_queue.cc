@@ -23,9 +23,9 @@ void WriteQueue::push(Store::Page page) {
   const std::scoped_lock lock(mutex_);
   const Write& write = writes_.emplace_back(Write{std::move(page), bytes});
   bytes_ += bytes;
+  changed_.notify_all();  // Now, because what follows may run out of memory.
   for (std::size_t i = 0; i < write.page.keys.size(); ++i)
     latest_[write.page.keys[i]] = {&write, i};
-  changed_.notify_all();
 }
 
 std::vector<std::size_t> WriteQueue::look_up(const Store::Keys& keys, Store::Values& values) const {

@@ -93,19 +93,13 @@ class Backing {
   template <class Remove>
   void erase(const Guard& guard, const Remove& remove) {
     entries_->client().wait_for_room();
-    take_staging(guard);  // Nothing may fail once the keys are out, or their copies would return.
+    take_staging(guard);  // While the allocator may still refuse.
     remove();
-    in_pages(guard, fetch(guard.queue(), &root()->just_freed),
-             [&](size_t first, const Columns& page) {
-               guard.queue().for_each(page.size, ReadFreed{root(), first, page});
-               guard.queue().wait();
-               std::vector<Key> copied;
-               for (size_t j = 0; j < page.size; ++j) {
-                 if (std::exchange(stored_prints_[page.numbers[j]], 0) != 0)
-                   copied.push_back(page.keys[j]);
-               }
-               entries_->erase(std::move(copied));
-             });
+    const size_t removed = fetch(guard.queue(), &root()->just_freed);
+    whole_or_stale([&] {
+      in_pages(guard, removed,
+               [&](size_t first, const Columns& page) { erase_copies(guard, first, page); });
+    });
   }
 
   /// Erases the unpinned keys for which test(entry, pool) holds, and returns how many. The table
@@ -122,7 +116,7 @@ class Backing {
       }
       entries_->client().wait_for_room();
       only_stored_ -= keys.size();
-      entries_->erase(std::exchange(keys, {}));
+      whole_or_stale([&] { entries_->erase(std::exchange(keys, {})); });
     }
     return before - only_stored_;
   }
@@ -178,6 +172,7 @@ class Backing {
  private:
   static constexpr size_t kMostInPage = size_t{1} << 16;
   static constexpr size_t kPageBytes = size_t{16} << 20;
+  static constexpr uint64_t kUnknownCopy = ~uint64_t{0};
 
   Root* root() const { return storage_.root(); }
   const RowLayout& layout() const { return storage_.layout(); }
@@ -281,14 +276,39 @@ class Backing {
     read_entries(guard.queue(), layout(), {root(), rows, page, 0}, page.size);
     guard.queue().wait();
     std::vector<size_t> changed;
+    std::vector<uint64_t> prints(page.size);
     for (size_t j = 0; j < page.size; ++j) {
       if (page.pins[j] == Pool::kFree) continue;
       if (page.keys[j] == lacking_) lacking_.reset();
-      const uint64_t print = entries_->fingerprint(page, j);
-      if (std::exchange(stored_prints_[page.numbers[j]], print) != print) changed.push_back(j);
+      prints[j] = entries_->fingerprint(page, j);
+      if (stored_prints_[page.numbers[j]] != prints[j]) changed.push_back(j);
     }
+    for (const size_t j : changed) stored_prints_[page.numbers[j]] = kUnknownCopy;
+    entries_->write(page, changed, pool.halvings);
+    for (const size_t j : changed) stored_prints_[page.numbers[j]] = prints[j];
     writes_ += changed.size();
-    entries_->write(page, std::move(changed), pool.halvings);
+  }
+
+  /// For one page of the keys that the latest call has removed.
+  void erase_copies(const Guard& guard, size_t first, const Columns& page) {
+    guard.queue().for_each(page.size, ReadFreed{root(), first, page});
+    guard.queue().wait();
+    std::vector<Key> copied;
+    for (size_t j = 0; j < page.size; ++j) {
+      if (std::exchange(stored_prints_[page.numbers[j]], 0) != 0) copied.push_back(page.keys[j]);
+    }
+    entries_->erase(std::move(copied));
+  }
+
+  /// The keys already count as gone. If their copies stayed, they would come back.
+  template <class Erase>
+  void whole_or_stale(const Erase& erase) {
+    try {
+      erase();
+    } catch (...) {
+      entries_->client().mark_stale();
+      throw;
+    }
   }
 
   void restore(const Guard& guard, const Columns& page) {
@@ -309,7 +329,7 @@ class Backing {
   Scratch staging_;
   std::shared_ptr<StoredEntries> entries_;
 
-  /// By row: the fingerprint of its copy, or 0 if it has none.
+  /// By row: the fingerprint of its copy, 0 if it has none, or kUnknownCopy if a write broke off.
   std::vector<uint64_t> stored_prints_;
   std::optional<Key> lacking_;
   uint64_t only_stored_ = 0;

@@ -14,6 +14,7 @@ cc_test(
         "//src/store",
         "//tests/checkpoint:support",
         "//tests/embedding:trainer",
+        "//tests/support:allocation_spy",
         "//tests/support:main",
     ],
 )

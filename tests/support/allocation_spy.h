@@ -12,4 +12,11 @@ struct Allocations {
 };
 Allocations allocations_so_far();
 
+/// While it lives, this thread's operator new succeeds so many times, and then throws once.
+class FailingNew {
+ public:
+  explicit FailingNew(std::size_t successes);
+  ~FailingNew();
+};
+
 }  // namespace emberkv::testing
