@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -83,7 +84,9 @@ class ServingTables {
   /// or does not follow the last; the tables then stay as the one before left them.
   ///
   /// The rows change on `stream`. Launch any graph that has captured a lookup on that stream too.
-  std::size_t update(const std::string& path, Stream stream = nullptr);
+  /// `check` sees each checkpoint before it is applied, and may throw to refuse it.
+  std::size_t update(const std::string& path, Stream stream = nullptr,
+                     const std::function<void(const CheckpointInfo&)>& check = {});
 
   /// Describes the checkpoint that was applied last, with only the tables that were loaded.
   CheckpointInfo info() const;

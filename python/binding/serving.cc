@@ -45,8 +45,9 @@ void bind_replica(nb::module_& module) {
           WithoutGil())
       .def(
           "update",
-          [](ServingTables& tables, const Path& path, StreamHandle stream) {
-            return tables.update(path, stream_of(stream));
+          [](ServingTables& tables, const Path& path, StreamHandle stream,
+             const std::function<void(CheckpointInfo)>& check) {
+            return tables.update(path, stream_of(stream), std::cref(check));
           },
           WithoutGil())
       .def(

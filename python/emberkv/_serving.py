@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -104,7 +105,7 @@ class ServingTables:
         Lookups go on meanwhile, and see all of a checkpoint or none. Raises CheckpointError for one
         that is damaged, foreign or out of order, and keeps what the one before it left.
         """
-        return self._core.update(self._path if path is None else path, self._stream())
+        return self._update(path, lambda info: None)
 
     def check(self) -> None:
         """On a GPU, bags with bad offsets are NaN. This waits, and raises if there were any."""
@@ -126,6 +127,9 @@ class ServingTables:
 
     def __reduce__(self) -> Any:
         raise TypeError("a replica cannot be pickled or copied: open its path again")
+
+    def _update(self, path: Path | None, check: Callable[[_core.CheckpointInfo], None]) -> int:
+        return self._core.update(self._path if path is None else path, self._stream(), check)
 
     def _info(self) -> dict[str, Any]:
         return self._core.info().as_dict()

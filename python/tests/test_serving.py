@@ -11,7 +11,7 @@ from support import assert_equal, make_embedding, random_ids, step_on
 
 import emberkv
 from emberkv import CheckpointError, ServingTables
-from emberkv.torch import EmbeddingBagCollection, Publisher, Replica
+from emberkv.torch import Embedding, EmbeddingBagCollection, Publisher, Replica
 
 
 @pytest.fixture(autouse=True)
@@ -77,6 +77,33 @@ def test_a_new_trainer_may_pool_otherwise():
     Publisher(summing, "feed").publish()
     replica.update()
     assert_serves(replica, summing, batch)
+
+
+def test_a_replica_takes_a_new_trainers_dtype_and_otherwise_keeps_its_own():
+    module, ids = Embedding(9, 2), torch.arange(3)
+    publisher = Publisher(module, "feed")
+    publisher.publish()
+    replica = Replica("feed").double()
+    publisher.publish()
+    assert replica.update() == 1
+    assert replica(ids).dtype == torch.float64
+    Publisher(module.half(), "feed").publish()
+    replica.update()
+    assert_equal(replica(ids), module.eval()(ids))
+
+
+def test_a_replica_refuses_a_subclasss_rows_before_it_serves_them():
+    class Scaled(Embedding):
+        def forward(self, ids):
+            return 8 * super().forward(ids)
+
+    weights = torch.ones(3, 2)
+    Publisher(Embedding.from_pretrained(weights), "feed").publish()
+    replica = Replica("feed")
+    Publisher(Scaled.from_pretrained(weights / 8), "feed").publish()
+    with pytest.raises(TypeError, match="Scaled has its own forward"):
+        replica.update()
+    assert_equal(replica(torch.arange(3)), weights)
 
 
 def test_tables_take_arrays_and_follow_a_tables_own_deltas(device):

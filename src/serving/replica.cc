@@ -12,16 +12,18 @@
 
 namespace emberkv::detail::checkpoint {
 
+using Check = std::function<void(const CheckpointInfo&)>;
+
 class Replica {
  public:
   Replica(const std::string& path, ServingOptions options) : options_(std::move(options)) {
-    update(path, nullptr);
+    update(path, nullptr, {});
   }
 
-  size_t update(const std::string& path, Stream stream) {
+  size_t update(const std::string& path, Stream stream, const Check& check) {
     const std::scoped_lock lock(updating_);
     const std::vector<Location> news = checkpoints_after(link_.id, {path});
-    for (const Location& each : news) apply(Opened(each), stream);
+    for (const Location& each : news) apply(Opened(each), stream, check);
     return news.size();
   }
 
@@ -33,7 +35,7 @@ class Replica {
   ServingCore& core() const { return *core_; }
 
  private:
-  void apply(const Opened& opened, Stream stream) {
+  void apply(const Opened& opened, Stream stream, const Check& check) {
     const Manifest& manifest = opened.manifest();
     const bool is_delta = manifest.link.is_delta();
     if (is_delta && core_ == nullptr) {
@@ -46,6 +48,7 @@ class Replica {
     for (const size_t saved : chosen) info.tables.push_back(all[saved]);
     if (core_ == nullptr) make_core(info);
     check_same_tables(opened, info);
+    if (check) check(info);
 
     const std::unique_ptr<ServingUpdate> update = core_->begin_update();
     for (size_t t = 0; t < chosen.size(); ++t) {
@@ -199,8 +202,9 @@ void ServingTables::lookup(const Layout& layout, const FlatBatch& batch, Matrix<
 
 void ServingTables::check(Stream stream) const { core().check(stream); }
 
-std::size_t ServingTables::update(const std::string& path, Stream stream) {
-  return replica_->update(path, stream);
+std::size_t ServingTables::update(const std::string& path, Stream stream,
+                                  const detail::checkpoint::Check& check) {
+  return replica_->update(path, stream, check);
 }
 
 CheckpointInfo ServingTables::info() const { return replica_->info(); }

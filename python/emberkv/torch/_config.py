@@ -81,9 +81,7 @@ class TableConfig:
 
     def _options(self, shared: "ModuleConfig") -> _core.Options:
         given = {each.name: getattr(self, each.name) for each in fields(self)} | vars(shared)
-        if shared.threads is None:
-            given["threads"] = min(torch.get_num_threads(), _core.thread_limit())
-        return native_options(given)
+        return native_options(given | {"threads": threads_or_torchs(shared.threads)})
 
     def _element_type(self) -> _core.ElementType:
         check_dtype("dtype", self.dtype, _ROW_DTYPES)
@@ -149,3 +147,7 @@ def check_dtype(name: str, dtype: torch.dtype, choices: tuple[torch.dtype, ...])
     if not isinstance(dtype, torch.dtype):
         raise TypeError(f"{name} must be a torch.dtype, not {dtype!r}")
     check_choice(name, name_of(dtype), [*map(name_of, choices)])
+
+
+def threads_or_torchs(threads: int | None) -> int:
+    return min(torch.get_num_threads(), _core.thread_limit()) if threads is None else threads

@@ -40,7 +40,8 @@ class Publisher:
         if (ranks := engine.ranks) is None:
             path, kind = self._choose()
         else:
-            path, kind = ranks.each(engine.device, self._choose if ranks.own == 0 else tuple)[0]
+            chosen = ranks.each(engine.device, lambda: self._choose() if ranks.own == 0 else ())
+            path, kind = chosen[0]
         subject = self._publication.subject()
         self._module._save(subject, path, kind, metadata, progress or let_signals_in)
         return pathlib.Path(path)

@@ -1,6 +1,6 @@
 """A module whose rows are in ServingTables."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ from emberkv import _core
 from emberkv._checkpoint import Path
 from emberkv._serving import ServingTables
 from emberkv.torch._call import Call, NativeInputs, as_buffer, refuse_export
-from emberkv.torch._config import TableConfig
+from emberkv.torch._config import TableConfig, threads_or_torchs
 from emberkv.torch._saving.loading import notes_of
 from emberkv.torch._serving.read_only import ReadOnlyTables, read_only_module, subclass_refusal
 
@@ -31,6 +31,33 @@ class _Served(ReadOnlyTables):
         buffers = [*map(as_buffer, outputs)]
         self._tables._core.lookup(self._input_for(call), buffers, self._tables._stream())
         return [each.double() for each in outputs] if dtype == torch.float64 else outputs
+
+
+class _Design(NamedTuple):
+    """What a checkpoint says of the module that saved it."""
+
+    kind: str
+    configs: dict[str, TableConfig]
+    layout: dict[str, Any]
+    output_dtype: torch.dtype
+
+    def module(self, lookup: ReadOnlyTables) -> Any:
+        return read_only_module(lookup, self.kind, self.configs, self.layout)
+
+
+def _design_of(info: dict[str, Any]) -> _Design:
+    notes = notes_of(info)
+    configs = {
+        each["name"]: TableConfig(each["capacity"], each["dim"], policy=each["policy"])
+        for each in info["tables"]
+    }
+    dtype = getattr(torch, notes.get("output_dtype", "float32"))
+    return _Design(notes["module"], configs, notes["layout"], dtype)
+
+
+def _refuse_subclass(info: dict[str, Any]) -> None:
+    if "subclass" in (notes := notes_of(info)):
+        raise subclass_refusal(notes["subclass"])
 
 
 class Replica(nn.Module):
@@ -59,17 +86,17 @@ class Replica(nn.Module):
             device=torch.get_default_device() if device is None else device,
             zeros_for_unseen=zeros_for_unseen,
             capacity=capacity,
-            threads=min(torch.get_num_threads(), _core.thread_limit())
-            if threads is None
-            else threads,
+            threads=threads_or_torchs(threads),
         )
-        notes = notes_of(self.tables._info())
-        if "module" not in notes:
+        info = self.tables._info()
+        _refuse_subclass(info)
+        if "module" not in notes_of(info):
             raise _core.CheckpointError(
                 f"{path}: no module saved it, so it does not say how to read a batch. Open it as "
                 "emberkv.ServingTables"
             )
-        self._lay_out(_Served(self.tables, getattr(torch, notes.get("output_dtype", "float32"))))
+        self._design = _design_of(info)
+        self.module = self._design.module(_Served(self.tables, self._design.output_dtype))
 
     def forward(self, *arguments: Any, **named: Any) -> Any:
         refuse_export()
@@ -78,17 +105,16 @@ class Replica(nn.Module):
     def update(self, path: Path | None = None) -> int:
         """See ServingTables.update(). Call it from any thread."""
         try:
-            return self.tables.update(path)
-        finally:  # A new trainer may have other features.
-            self._lay_out(self.module.lookup)
+            return self.tables._update(path, lambda info: _refuse_subclass(info.as_dict()))
+        finally:
+            self._follow_design()
 
-    def _lay_out(self, lookup: ReadOnlyTables) -> None:
+    def _follow_design(self) -> None:
+        """A new trainer may have other features, or another dtype."""
         info = self.tables._info()
-        if "subclass" in (notes := notes_of(info)):
-            raise subclass_refusal(notes["subclass"])
-        if "module" in notes:
-            configs = {
-                each["name"]: TableConfig(each["capacity"], each["dim"], policy=each["policy"])
-                for each in info["tables"]
-            }
-            self.module = read_only_module(lookup, notes["module"], configs, notes["layout"])
+        if "module" not in notes_of(info) or (design := _design_of(info)) == self._design:
+            return
+        lookup = self.module.lookup
+        if design.output_dtype != self._design.output_dtype:
+            lookup = _Served(self.tables, design.output_dtype)
+        self.module, self._design = design.module(lookup), design
