@@ -188,8 +188,7 @@ std::shared_ptr<Store> disk_store([[maybe_unused]] const std::filesystem::path& 
 #else
   throw Error(
       "emberkv was built without RocksDB, which DiskStore needs. Install emberkv again, with GCC "
-      "12 "
-      "or later and access to conda-forge, or after installing RocksDB 7.8 or later");
+      "12 or later and access to conda-forge, or after installing RocksDB 7.8 or later");
 #endif
 }
 

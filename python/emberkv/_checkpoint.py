@@ -19,7 +19,6 @@ from numpy.typing import ArrayLike, NDArray
 from emberkv import _core
 from emberkv._arrays import Arrays
 from emberkv._checks import check_choice, check_integer
-from emberkv._store import StoreUse
 
 Path = str | os.PathLike[str]
 
@@ -230,12 +229,12 @@ def overrides(
     hbm_budget: int | None,
     track_changes: bool | None,
     track_age: bool | None,
-    stores: Iterable[StoreUse | None],
+    stores: Iterable[_core.Store | None],
 ) -> _core.Overrides:
     """None keeps what was saved. `stores` has one for each table that the load makes."""
     native = _core.Overrides()
-    for use in stores:
-        native.add_store(None if use is None else use.native())
+    for store in stores:
+        native.add_store(store)
     if capacity is not None:
         native.capacity = check_integer("capacity", capacity, least=1)
     if max_capacity is not None:

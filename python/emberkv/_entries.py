@@ -85,9 +85,8 @@ def stored_pages(table: Table) -> Iterator[Entries]:
     """For a table with a store, whose entries arrive in host memory. There is at least one."""
     core, tensors = table._core, is_torch(table.dtype)
     left, export = core.without_writes(lambda: (len(table), core.export_all(table._stream())))
-    size = min(
-        rows_in_page(table.dim), left + 1
-    )  # Room to find the end, where the count is checked.
+    # One more finds the end, where the count is checked.
+    size = min(rows_in_page(table.dim), left + 1)
     buffers = EntryBuffers(table, Arrays("cpu", tensors), size)
     for _ in range(left // size + 1):
         export.next_page(buffers.native)

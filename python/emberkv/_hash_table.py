@@ -145,9 +145,8 @@ class HashTable(Checkpointed):
         without `keep_highest`, and OSError if the system cannot read a file.
         """
         device = resolve_device(device)
-        changes = overrides(
-            capacity, max_capacity, hbm_budget, track_changes, track_age, [StoreUse.of(store)]
-        )
+        stores = [None if store is None else StoreUse.of(store).native()]
+        changes = overrides(capacity, max_capacity, hbm_budget, track_changes, track_age, stores)
         place(changes, device, allocator, threads)
         options = load_options(
             current_stream(device), False, share, keep_highest, False, table, progress

@@ -76,8 +76,8 @@ void StoreFolder::take(const std::string& mark, bool overwrite) {
   if (!found.empty() && found != mark && !overwrite) {
     refuse(
         "it belongs to another table. To resume that one, load a checkpoint that it has saved, "
-        "with this store. To "
-        "discard what it has left here, delete the folder or set the store's `overwrite`");
+        "with this store. To discard what it has left here, delete the folder or set the store's "
+        "`overwrite`");
   }
   checked(ftruncate(file_, 0));
   checked(pwrite(file_, mark.data(), mark.size(), 0));

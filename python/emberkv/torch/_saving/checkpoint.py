@@ -103,7 +103,9 @@ class CheckpointedModule(Checkpointed):
 
         stream = current_stream(device)
         how = load_options(stream, False, share, keep_highest, optimizer_state, table, progress)
-        _core.load_embeddings(path, make, how, overrides(*changed, stores))
+        # The load sizes a table by whether it has a store. It is make() that opens them.
+        unopened = [use.store._native() if use else None for use in stores]
+        _core.load_embeddings(path, make, how, overrides(*changed, unopened))
         module = made[0]
         if capacity is None and max_capacity is None and table is None and "tables" not in options:
             module._engine.promised = loading.promised_in(info)

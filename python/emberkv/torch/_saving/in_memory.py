@@ -25,15 +25,18 @@ def save(engine: Engine, share: Share | None = None) -> Tensor:
     notes = loading.note_on_capacities(engine)
     metadata = json.dumps({"emberkv.torch": notes}) if notes else ""
     options = _core.SaveOptions(metadata, [*engine.configs], engine.stream())
+    return pack(Part(share, *_save_to_memory(_core.Subject(engine.core), share, options)))
+
+
+def _save_to_memory(subject: _core.Subject, share: Share, options: _core.SaveOptions) -> Any:
     try:
         with checkpoint_call():
-            saved = _core.save_to_memory(_core.Subject(engine.core), share._native(), options)
+            return _core.save_to_memory(subject, share._native(), options)
     except MemoryError as error:
         raise MemoryError(
             f"the tables are too large for a state_dict, a pickle or a copy: {error}. The module's "
             "save() streams them to a folder, and its load() or load_from() reads that"
         ) from None
-    return pack(Part(share, *saved))
 
 
 def restore(engine: Engine, state: Any, share: Share | None = None) -> None:
@@ -81,7 +84,7 @@ def move(engine: Engine, device: str) -> None:
         for (name, config), table in zip(engine.configs.items(), engine.tables, strict=True)
     }
     moved = Engine(configs, replace(engine.shared, device=device), engine.rules.optimizers)
-    if engine.has_stores():
+    if engine.has_stores:
         for number in range(len(configs)):
             _move_table(engine, moved, number)
     else:
@@ -103,11 +106,12 @@ def _move_table(old: Engine, new: Engine, number: int) -> None:
         new.core.restore_progress(number, old.core.progress(number, old.stream()), new.stream())
         new.core.set_table_seed(number, _core.table_seed(old.core, number), new.stream())
         return
-    whole, options = Share(0, 1)._native(), _core.SaveOptions("", [], old.stream())
-    manifest, files = _core.save_to_memory(_core.Subject(old.core, number), whole, options)
+    options = _core.SaveOptions("", [], old.stream())
+    manifest, files = _save_to_memory(_core.Subject(old.core, number), Share(0, 1), options)
     checkpoint = _core.CheckpointInMemory("state", [manifest], files)
     subject = _core.Subject(new.core, number)
-    _core.load_into(subject, checkpoint.location(), load_options(new.stream()))
+    with checkpoint_call():
+        _core.load_into(subject, checkpoint.location(), load_options(new.stream()))
 
 
 def fingerprint_of(state: Any) -> int:

@@ -42,7 +42,7 @@ def load(
         _load_as_configured(engine, fill, wanted, replaces_all)
     except _core.CheckpointError as error:
         larger = _configs_to_hold(engine, info) if replaces_all else engine.configs
-        if "needs room for" not in str(error) or larger == engine.configs or engine.has_stores():
+        if "needs room for" not in str(error) or larger == engine.configs or engine.has_stores:
             raise
         _load_into_new_tables(engine, fill, wanted, larger)
 
@@ -54,7 +54,7 @@ def _load_as_configured(
     others = {t: each for t, each in wanted.items() if not _alike(each, rules.optimizers[t])}
     lossless = {t: each for t, each in others.items() if rules.can_adopt(t, each)}
     if lossless != others and replaces_all:
-        if engine.has_stores():  # New tables could not have them too.
+        if engine.has_stores:  # New tables could not have them too.
             raise ValueError(
                 "its optimizer's state is of another kind than this module's. A module with a "
                 "store must drop its own first, with reset_optimizer_state()"

@@ -90,7 +90,7 @@ class _Sharded(SavedByRanks):
             with self._beside_the_step(call):
                 exchange = Exchange(self._communicator, call, purpose)
         batch = RoutedBatch(self._engine.core, exchange, call, shapes, purpose)
-        if self._engine.can_prefetch():
+        if self._engine.can_prefetch:
             self._ahead.append(batch)
         return batch
 

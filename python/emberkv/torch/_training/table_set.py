@@ -39,6 +39,10 @@ class TableSet:
     ) -> None:
         shared = replace(shared, device=resolve_device(shared.device))
         self.configs = {name: config._as_given() for name, config in configs.items()}
+        self.has_stores = any(each.store is not None for each in configs.values())
+        self.can_prefetch = self.has_stores or any(
+            each.hbm_budget is not None for each in configs.values()
+        )
         self.ranks: Ranks | None = None
         self.under_ddp = False
         self.tables = [HashTable.__new__(HashTable) for _ in configs]
@@ -72,15 +76,6 @@ class TableSet:
         if self.ranks is not None and self.ranks.count > 1:
             raise RuntimeError(f"no rank of a sharded module has all of its {what}. {way_out}")
 
-    def has_stores(self) -> bool:
-        return any(config.store is not None for config in self.configs.values())
-
-    def can_prefetch(self) -> bool:
-        return (
-            any([each.hbm_budget is not None for each in self.configs.values()])
-            or self.has_stores()
-        )
-
     def configs_for_copy(self) -> dict[str, TableConfig]:
         """A store serves one table, so a copy gets none."""
         return {
@@ -89,7 +84,7 @@ class TableSet:
         }
 
     def prefetch(self, call: Call) -> None:
-        if self.can_prefetch():
+        if self.can_prefetch:
             self.prefetch_input(self.input_for(call), [feature.ids for feature in call.features])
 
     def prefetch_input(self, input: _core.Input, ids: Sequence[Tensor]) -> None:
