@@ -17,7 +17,9 @@ test_package() {
   local arch=${CUDAARCHS:-90}
   $cuda || sed -i 's/CMAKE_CUDA_ARCHITECTURES=90/EMBERKV_CUDA=OFF/' install.sh
   sed -i "s/=90/=$arch/; s/^cmake -S/cmake -DCMAKE_CXX_FLAGS_RELEASE=-O0 -S/" install.sh
-  CMAKE_PREFIX_PATH=$("$root/tools/environment" checkpoint) bash -e install.sh >install.log || fail "$(cat install.log)"
+  local prefixes
+  prefixes=$("$root/tools/environment" checkpoint):$("$root/tools/environment" libraries)
+  CMAKE_PREFIX_PATH=$prefixes bash -e install.sh >install.log || fail "$(cat install.log)"
   ! $cuda || [[ $(architectures <emberkv-build/compile_commands.json) == "sm_$arch" ]] ||
     fail "CMAKE_CUDA_ARCHITECTURES did not reach nvcc"
   rm -r path emberkv-build # The package must stand alone.
@@ -32,6 +34,7 @@ program(private custom EXCLUDE_FROM_ALL)
 target_link_libraries(private PRIVATE emberkv::checkpoint)
 program(functions custom)
 program(saving serving)
+program(storing disk_store)
 if(emberkv_WITH_CUDA)
   program(merlin hkv)
 endif()
@@ -40,6 +43,7 @@ END
   check_app build/app
   build/functions
   build/saving
+  build/storing
   ! $cuda || build/merlin
 
   local compile
