@@ -33,10 +33,10 @@ struct Parts {
 };
 
 /// The whole block sums the parts of a long run that ends in tile `last`, into that tile's head.
+/// The last two arguments are scratch in shared memory.
 template <class Sums>
-__device__ void join_together(const RunPlan& plan, uint32_t last) {
-  __shared__ uint32_t first;
-  __shared__ Sums of_thread[kMostJoinThreads];
+__device__ void join_together(const RunPlan& plan, uint32_t last, uint32_t& first,
+                              Sums (&of_thread)[kMostJoinThreads]) {
   if (threadIdx.x == 0) first = 0;
   __syncthreads();
   bool begins = false;
@@ -83,6 +83,10 @@ __global__ void __launch_bounds__(kMostJoinThreads, 2)
   __shared__ Range runs[kMostJoinThreads];  // Their first and last tile. A long one's are the same.
   __shared__ Job jobs[kMostJoinThreads];
   __shared__ uint32_t count;
+  // Were these in join_together, an unoptimized build would charge this kernel for the largest
+  // shared variable of any function that several kernels call, and exceed the limit.
+  __shared__ uint32_t first;
+  __shared__ Sums of_thread[kMostJoinThreads];
   if (threadIdx.x == 0) count = 0;
   await_earlier_kernel();
   const Range all = terms.entries();
@@ -107,7 +111,7 @@ __global__ void __launch_bounds__(kMostJoinThreads, 2)
   }
   if (__syncthreads_or(is_long && !plan.has_parts)) {
     for (uint32_t r = 0; r < count; ++r) {
-      if (runs[r].begin == runs[r].end) join_together<Sums>(plan, runs[r].end);
+      if (runs[r].begin == runs[r].end) join_together<Sums>(plan, runs[r].end, first, of_thread);
     }
   }
 
