@@ -18,7 +18,7 @@ test_package() {
   $cuda || sed -i 's/CMAKE_CUDA_ARCHITECTURES=90/EMBERKV_CUDA=OFF/' install.sh
   sed -i "s/=90/=$arch/; s/^cmake -S/cmake -DCMAKE_CXX_FLAGS_RELEASE=-O0 -S/" install.sh
   local prefixes
-  prefixes=$("$root/tools/environment" checkpoint):$("$root/tools/environment" libraries)
+  prefixes=$("$root/tools/environment" checkpoint):$("$root/tools/environment" rocksdb)
   CMAKE_PREFIX_PATH=$prefixes bash -e install.sh >install.log || fail "$(cat install.log)"
   ! $cuda || [[ $(architectures <emberkv-build/compile_commands.json) == "sm_$arch" ]] ||
     fail "CMAKE_CUDA_ARCHITECTURES did not reach nvcc"
