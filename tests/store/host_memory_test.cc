@@ -23,6 +23,16 @@ HashTable<std::int32_t> with_stale_copies(std::size_t capacity) {
   return std::move(table.table);
 }
 
+bool runs_out(const HostCall& call, Table& table, int successes) {
+  try {
+    const FailingNew failing(successes);
+    call(table.table);
+    return false;
+  } catch (const std::bad_alloc&) {
+    return true;
+  }
+}
+
 /// Repeats the call after each failure. Returns how many failures left the table unusable.
 int run_out_at_each_allocation(const HostCall& call) {
   const Keys all = sequence(0, 40);
@@ -33,12 +43,9 @@ int run_out_at_each_allocation(const HostCall& call) {
   for (int successes = 0, unusable = 0;; ++successes) {
     SCOPED_TRACE(successes);
     Table small(with_stale_copies(10));
-    try {
-      const FailingNew failing(successes);
-      call(small.table);
+    if (!runs_out(call, small, successes)) {
       EXPECT_GT(successes, 0);
       return unusable;
-    } catch (const std::bad_alloc&) {
     }
     try {
       call(small.table);

@@ -14,8 +14,9 @@ void count(std::size_t bytes) {
 }
 
 void count_or_fail(std::size_t bytes) {
-  if (news_until_failure > 0 && --news_until_failure == 0) throw std::bad_alloc();
   count(bytes);
+  if (news_until_failure == 0) return;
+  if (--news_until_failure == 0) throw std::bad_alloc();
 }
 
 }  // namespace
