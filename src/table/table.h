@@ -21,7 +21,7 @@ class Table final : public WholeTableCalls<Backend> {
   using Queue = typename Backend::Queue;
   using Base::backend_, Base::backing_, Base::element_, Base::memory_, Base::options_,
       Base::storage_;
-  using Base::refuse_store, Base::select, Base::zero;
+  using Base::refuse_store, Base::select, Base::set_count;
   using typename Base::CallChecks;
   using typename Base::TableGuard;
 
@@ -50,8 +50,8 @@ class Table final : public WholeTableCalls<Backend> {
     const TableGuard guard(*this, context.stream,
                            backing_ && !needs.writes ? Access::kFetch : access_for(needs, context));
     if (n == 0) {
-      zero(guard, request.evicted.count);
-      zero(guard, request.results.missed.count);
+      set_count(guard, request.evicted.count, 0);
+      set_count(guard, request.results.missed.count, 0);
       return;
     }
     if (call.inserts()) this->check_may_insert(checks, guard);
@@ -89,7 +89,7 @@ class Table final : public WholeTableCalls<Backend> {
         std::min(page.size, options_.max_capacity - std::min(page.first, options_.max_capacity));
     needs.selects = true;
     const TableGuard guard(*this, context.stream, access_for(needs, context));
-    if (needs.n == 0) return zero(guard, out.count);
+    if (needs.n == 0) return set_count(guard, out.count, 0);
 
     const BatchScratch scratch = take_scratch(guard, needs, context.workspace);
     Sweep sweep{root(), needs.n, page.first};

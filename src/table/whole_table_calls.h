@@ -33,7 +33,7 @@ class WholeTableCalls : public InternalTable<Backend> {
     const TableGuard guard(*this, stream, Access::kRead);
     Sweep sweep = whole_table();
     sweep.count = count;
-    zero(guard, count);
+    set_count(guard, count, 0);
     select(guard, sweep, selection);
   }
 
@@ -69,7 +69,7 @@ class WholeTableCalls : public InternalTable<Backend> {
     checks.entries(out, n);
     checks.buffers(backend_);
     const TableGuard guard(*this, stream, Access::kWrite);
-    if (n == 0) return zero(guard, out.count);
+    if (n == 0) return set_count(guard, out.count, 0);
     run_team(guard.queue(), storage_.capacity(), RemoveColdest{root(), static_cast<uint32_t>(n)});
     export_entries(guard.queue(), root(), storage_.layout().row_bytes, FreedRows{}, n, out);
   }
@@ -171,8 +171,8 @@ class WholeTableCalls : public InternalTable<Backend> {
       checks.fail(std::string("it cannot reach the keys in the table's store. Use ") + way_out);
   }
 
-  static void zero(const TableGuard& guard, size_t* count) {
-    if (count != nullptr) fill(guard.queue(), count, 1, size_t{0});
+  static void set_count(const TableGuard& guard, size_t* count, size_t value) {
+    if (count != nullptr) fill(guard.queue(), count, 1, value);
   }
 
  private:
@@ -186,7 +186,7 @@ class WholeTableCalls : public InternalTable<Backend> {
     size_t matches = 0;
     while (const StoredEntry* entry = next())
       matches += filter.matches(entry->key, entry->score) ? 1 : 0;
-    fill(guard.queue(), count, 1, matches);
+    set_count(guard, count, matches);
   }
 
   TableGuard guard_for_removal(CallChecks& checks, size_t* count, Stream stream) {
@@ -218,7 +218,7 @@ class WholeTableCalls : public InternalTable<Backend> {
     });
     if (!backing_) return;
     const size_t erased = fetch(queue, &root()->just_freed) + backing_->erase_stored(guard, test);
-    if (count != nullptr) fill(queue, count, 1, erased);
+    set_count(guard, count, erased);
   }
 
   ForkSafe<std::mutex> reading_mutex_;
