@@ -51,14 +51,12 @@ TEST_P(Age, KeysFromBeforeTheFirstUnixTimeAreNotFrom1970) {
 }
 
 TEST_P(Age, ACountedEpochIsNoTimeEither) {
-  Options made = options(10);
-  made.track_age = true;
-  Driver<> table(made);
-  table.table.set_epoch(500, table.stream.get());
-  table.insert({1});
-  table.table.set_epoch(1'800'000'000, table.stream.get());
-  table.run([&](Stream on) { table.table.expire(60, nullptr, on); });
-  EXPECT_EQ(table.sorted_keys(), Keys{1});
+  Driver driver(with_ages(options(10)));
+  driver.table.set_epoch(500, driver.stream.get());
+  driver.insert({1});
+  driver.table.set_epoch(1'800'000'000, driver.stream.get());
+  EXPECT_EQ(expire(driver, 60), 0U);
+  EXPECT_EQ(driver.sorted_keys(), Keys{1});
 }
 
 TEST_P(Age, CostsMemoryOnlyWhereItIsTracked) {
