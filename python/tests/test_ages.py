@@ -116,3 +116,46 @@ def test_a_load_makes_no_key_older_than_it_is(device, tmp_path, policy, merge, s
         loaded.insert_or_assign([99], [[1.0]])
         loaded.set_epoch(now + 1)
         assert loaded.expire(month) == expired
+
+
+def resumed(device, folder, stored, policy="lru"):
+    """The table of aged(), after a load and steps on ids 2 and 4. It has not been told the time."""
+    aged(device, policy=policy).save(folder)
+    options = {"capacity": 1, "store": DictStore()} if stored else {}
+    module = Embedding.load(folder, device=device, **options)
+    train_on(module, 2)
+    train_on(module, 4)
+    return module
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("policy", ["lru", "lfu"])
+def test_ids_trained_after_an_old_checkpoints_load_are_not_as_old_as_it(
+    device, tmp_path, policy, stored
+):
+    module = resumed(device, tmp_path / "old", stored, policy)
+    module.save(tmp_path / "new")
+    for each in (module, Embedding.load(tmp_path / "new", device=device, capacity=10)):
+        assert each.table.expire(DAY) == 1
+        each.table.set_epoch(TODAY + 40 * DAY)
+        assert each.table.expire(30 * DAY) == 1
+        assert keys_of(each) == [2, 4]
+        each.table.set_epoch(TODAY + 71 * DAY)
+        assert each.table.expire(30 * DAY) == 2
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_run_that_resumes_within_a_day_has_the_ages_of_an_unbroken_one(device, tmp_path, stored):
+    unbroken = aged(device)
+    train_on(unbroken, 2, 4)
+    for module in (unbroken, resumed(device, tmp_path, stored)):
+        module.table.set_epoch(TODAY + DAY)
+        assert [module.table.expire(age) for age in (DAY, DAY - 1)] == [1, 3]
+
+
+def test_a_merge_leaves_an_id_its_later_use_while_the_time_is_unknown(device, tmp_path):
+    module = resumed(device, tmp_path, stored=False)
+    module.load_from(tmp_path, merge=True)
+    module.table.set_epoch(TODAY + 40 * DAY)
+    module.table.expire(30 * DAY)
+    assert keys_of(module) == [2, 4]

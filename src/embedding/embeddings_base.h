@@ -151,7 +151,7 @@ class EmbeddingsBase : public EmbeddingCore {
     set(on_device(guard, table)->sketch.counted_since_halving, progress.counted_since_halving);
     set(made.root->pool.clock, progress.clock);
     set(made.root->pool.uses_since_decay, progress.uses_since_decay);
-    set(made.root->pool.epoch, progress.epoch);
+    tables_[table].change_epoch(guard, progress.epoch, EpochSource::kSaved);
     set(made.root->pool.shortlist, Shortlist{});
     copy_counts(guard, made.sketch.words, progress.admission_counts.data(), made.sketch);
   }

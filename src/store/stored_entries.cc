@@ -74,15 +74,22 @@ bool StoredEntries::is_entry(Key key, const std::string& value) const {
   return true;
 }
 
+StoredEntries::Dating StoredEntries::dating_of(const Header& header) const {
+  for (const Dating& dating : datings_) {
+    if (!is_unix_time(header.epoch) && header.generation < dating.generation) return dating;
+  }
+  return {header.generation, header.epoch};
+}
+
 StoredEntry StoredEntries::decode(Key key, const std::string& value, std::uint64_t halvings) const {
   const Header header = header_of(key, value);
   const char* row = value.data() + sizeof(header);
-  const bool undated = !is_unix_time(header.epoch) && header.generation < calendar_since_;
+  const Dating dating = dating_of(header);
   return {key,
           halved(header.score, static_cast<std::uint32_t>(halvings) - header.halvings),
           header.pins,
-          undated ? calendar_ : header.epoch,
-          std::max({header.generation, state_since_, undated ? calendar_since_ : 0}),
+          dating.epoch,
+          std::max(dating.generation, state_since_),
           row,
           header.generation < state_since_ ? nullptr : row + row_bytes_};
 }
@@ -198,9 +205,9 @@ void StoredEntries::renew_state(std::size_t state_bytes) {
   state_since_ = ++now_;
 }
 
-void StoredEntries::set_calendar(std::uint32_t epoch) {
-  calendar_ = epoch;
-  calendar_since_ = ++now_;
+void StoredEntries::date_undated(std::uint32_t epoch) {
+  datings_.push_back({now_ + 1, epoch});
+  ++now_;
 }
 
 std::shared_ptr<StoreBaseline> StoredEntries::begin_baseline() {

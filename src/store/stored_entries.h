@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <list>
 #include <memory>
 #include <string>
 #include <vector>
@@ -85,7 +86,7 @@ class StoredEntries : public std::enable_shared_from_this<StoredEntries> {
   void renew_state(std::size_t state_bytes);
 
   /// The entries whose epoch is no Unix time now have this one.
-  void set_calendar(std::uint32_t epoch);
+  void date_undated(std::uint32_t epoch);
 
   /// It follows the erasures for as long as it lives.
   std::shared_ptr<StoreBaseline> begin_baseline();
@@ -96,7 +97,14 @@ class StoredEntries : public std::enable_shared_from_this<StoredEntries> {
  private:
   struct Header;
 
+  /// The epoch of the undated entries that were written before this generation.
+  struct Dating {
+    std::uint32_t generation;
+    std::uint32_t epoch;
+  };
+
   Header header_of(Key key, const std::string& value) const;
+  Dating dating_of(const Header& header) const;
   std::vector<std::shared_ptr<StoreBaseline>> complete_baselines() const;
 
   const std::uint64_t owner_;
@@ -109,9 +117,9 @@ class StoredEntries : public std::enable_shared_from_this<StoredEntries> {
   std::uint32_t last_written_ = 0;
   std::uint32_t cleared_before_ = 0;
   std::uint32_t state_since_ = 0;
-  std::uint32_t calendar_since_ = 0;
 
-  std::uint32_t calendar_ = 0;
+  /// A table that takes another's place dates its own keys, so there can be several.
+  std::list<Dating> datings_;
   std::vector<std::weak_ptr<StoreBaseline>> baselines_;
 };
 

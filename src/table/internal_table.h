@@ -193,11 +193,12 @@ class InternalTable : public TableCore {
     if (backing_) backing_->clear();
   }
 
-  void change_epoch(const TableGuard& guard, uint32_t epoch) {
-    const SetEpoch pass{storage_.root(), epoch};
-    if (backing_ && options_.track_age &&
-        pass.sets_calendar(fetch(guard.queue(), &pass.root->pool)))
-      backing_->entries().set_calendar(epoch);
+  void change_epoch(const TableGuard& guard, uint32_t epoch, EpochSource source) {
+    const SetEpoch pass{storage_.root(), epoch, source};
+    if (backing_ && options_.track_age) {
+      const Pool pool = fetch(guard.queue(), &pass.root->pool);
+      if (pass.dates_keys(pool)) backing_->entries().date_undated(pass.date(pool));
+    }
     run_team(guard.queue(), options_.track_age ? team_work(1, storage_.capacity()) : 1, pass);
   }
 

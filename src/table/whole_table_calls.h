@@ -97,7 +97,7 @@ class WholeTableCalls : public InternalTable<Backend> {
     }
     const TableGuard guard(*this, stream, Access::kWrite);
     if (options_.track_age) this->check_may_wait(checks, guard);
-    this->change_epoch(guard, epoch);
+    this->change_epoch(guard, epoch, EpochSource::kProgram);
   }
 
   EntryCursor export_all(Stream stream) override {

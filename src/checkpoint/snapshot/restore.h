@@ -164,16 +164,18 @@ struct SetBookkeeping : Restoring {
     pool.scores[rows[i]] = lesser(items.scores[i], pool.highest_score());
     if (pool.epochs == nullptr) return;
     const bool was_there = merges && outcomes[i] == Outcome::kFound;
-    pool.epochs[rows[i]] = greater(saved_epoch(i), was_there ? pool.epochs[rows[i]] : 0);
+    const uint32_t saved = saved_epoch(i);
+    uint32_t& own = pool.epochs[rows[i]];
+    if (!was_there || pool.is_undated(saved) || (saved > own && !pool.is_undated(own))) own = saved;
   }
 
-  /// A key of unknown age, or from before the first Unix time, counts as just used.
+  /// A key that is undated, or was saved without its age, counts as just used.
   EMBERKV_SHARED uint32_t saved_epoch(size_t i) const {
     const Pool& pool = root->pool;
     const bool is_known = items.epochs != nullptr || scores_have_epochs(pool.policy);
     const uint32_t saved =
         items.epochs != nullptr ? items.epochs[i] : static_cast<uint32_t>(items.scores[i] >> 32);
-    return is_known && (is_unix_time(saved) || !is_unix_time(pool.epoch)) ? saved : pool.epoch;
+    return is_known && !pool.is_undated(saved) ? saved : pool.use_epoch;
   }
 
   bool merges;

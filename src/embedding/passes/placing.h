@@ -103,7 +103,8 @@ struct PlaceRuns : Upsert {
         phases.groups || trusted > 0 ? count_misses(team, record, job, slice) : 0;
     const uint32_t hits = trusted > 0 ? slice.size - misses : 0;
     const Pool& pool = root.pool;
-    const StampRow stamp{pool.scores, pool.epochs, pool.clock, pool.epoch, uses_ids ? trusted : 0};
+    const StampRow stamp{pool.scores, pool.epochs, pool.clock, pool.use_epoch,
+                         uses_ids ? trusted : 0};
     if (phases.groups) {
       group_slice(team, *this, job, slice, misses, stamp);
     } else if (uses_ids) {

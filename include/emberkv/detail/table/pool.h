@@ -96,7 +96,12 @@ struct Pool {
   }
 
   EMBERKV_SHARED void record_epoch(RowNumber row) const {
-    if (epochs != nullptr) poke(&epochs[row], epoch);
+    if (epochs != nullptr) poke(&epochs[row], use_epoch);
+  }
+
+  /// Whether a tracked epoch has yet to get its time: see src/table/passes/epochs.h.
+  EMBERKV_SHARED bool is_undated(uint32_t tracked_epoch) const {
+    return is_unix_time(epoch) && !is_unix_time(tracked_epoch);
   }
 
   /// Between calls, no key's score is above this.
@@ -111,6 +116,7 @@ struct Pool {
 
   EMBERKV_SHARED uint64_t age_of(Score score, uint32_t tracked_epoch) const {
     if (epochs == nullptr && scores_are_clocks(policy)) return clock - 1 - score;
+    if (epochs != nullptr && is_undated(tracked_epoch)) return 0;
     const Score last_epoch = epochs != nullptr ? tracked_epoch : score >> 32;
     return last_epoch < epoch ? epoch - last_epoch : 0;
   }
@@ -181,6 +187,7 @@ struct Pool {
   // changes them.
   uint32_t size;
   uint32_t epoch;
+  uint32_t use_epoch;  // What a use leaves in `epochs`: `epoch`, unless only a load has set that.
   uint64_t clock;
   uint64_t uses_since_decay;
   uint64_t halvings;
