@@ -85,9 +85,9 @@ void bind_arguments(nb::module_& module) {
 
 /// For the calls that take an input, its matrices, a tape and a stream.
 template <auto kCall>
-void call_with_tape(EmbeddingCore& core, const InputViews& input, const Arrays& matrices,
+auto call_with_tape(EmbeddingCore& core, const InputViews& input, const Arrays& matrices,
                     const Bytes& tape, StreamHandle stream) {
-  (core.*kCall)(input, MatrixViews(matrices), tape_of(tape), stream_of(stream));
+  return (core.*kCall)(input, MatrixViews(matrices), tape_of(tape), stream_of(stream));
 }
 
 /// For the calls that take plain arguments, and then a stream.
@@ -110,8 +110,9 @@ void bind_calls_on_features(nb::class_<EmbeddingCore>& embeddings) {
       .def(
           "keep",
           [](EmbeddingCore& core, const InputViews& input, const Arrays& gradients,
-             const Bytes& tape, bool uses, StreamHandle stream) {
-            core.keep(input, MatrixViews(gradients), tape_of(tape), uses, stream_of(stream));
+             const Bytes& tape, bool uses, detail::Residency residency, StreamHandle stream) {
+            core.keep(input, MatrixViews(gradients), tape_of(tape), uses, residency,
+                      stream_of(stream));
           },
           WithoutGil())
       .def(

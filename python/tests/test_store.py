@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from stores import IDS, DictStore, assert_same_rows, batch_for, train
-from support import assert_equal
+from support import assert_equal, step_on
 
 import emberkv
 from emberkv import DiskStore, HashTable, StoreError
@@ -118,6 +118,28 @@ def test_accumulated_clipped_steps_follow_the_user_s_optimizer(device):
         module.reset_optimizer_state()
         train(module, range(3), torch.optim.Adagrad(module.parameters()))
     assert_same_rows(*pair)
+
+
+@pytest.mark.parametrize("between", ["lookups", "forwards", "erase", "load"])
+def test_ids_may_leave_the_table_between_their_forward_and_their_step(device, between):
+    small, roomy = twins(device, kind=Embedding, steps=[])
+    ids = torch.arange(IDS, device=device)
+    for module in (small, roomy):
+        for some in [*ids.split(40), ids[:40]]:
+            step_on(module, module(some).sum())
+        module.save("before")
+        loss = module(ids[:40]).sum()
+        if between == "erase":
+            module.table.erase(ids[:20])
+        elif between == "load":
+            module.load_from("before")
+        else:
+            with torch.set_grad_enabled(between == "forwards"):
+                outputs = [module(some) for some in ids[40:200].split(40)]
+                outputs.append(module(ids[160:200]))
+            loss = loss + outputs[-1].sum()
+        step_on(module, loss)
+    assert_same_rows(small, roomy)
 
 
 def test_a_prefetch_reads_on_another_thread(device):

@@ -24,8 +24,11 @@ class Backlog {
     return std::any_of(kept_.begin(), end(), [](const Kept& kept) { return kept.uses_ids; });
   }
 
+  /// That of the oldest forward.
+  Residency residency() const { return residency_; }
+
   /// A backward in which no feature has a gradient is left out.
-  void add(const CallFeatures& call, const Record& record, bool uses_ids) {
+  void add(const CallFeatures& call, const Record& record, bool uses_ids, Residency residency) {
     const std::vector<FeatureView>& listed = call.listed();
     if (call.layout() == nullptr && std::all_of(listed.begin(), listed.end(), lacks_gradient))
       return;
@@ -34,6 +37,7 @@ class Backlog {
     kept.call = call;
     kept.record = record;
     kept.uses_ids = uses_ids;
+    residency_ = empty() ? residency : std::min(residency_, residency);
     ids_ += call.size();
     ++count_;
   }
@@ -117,6 +121,7 @@ class Backlog {
   std::deque<Kept> kept_;  // The first `count_`. The others keep their memory for later steps.
   size_t count_ = 0;
   size_t ids_ = 0;
+  Residency residency_ = kUnknownResidency;
   CallFeatures merged_;
   std::vector<Source> sources_;  // In the order of merged_'s features.
 };

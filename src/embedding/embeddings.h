@@ -110,10 +110,11 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   }
 
   void keep(const Input& input, const Matrices& gradients, Tape tape, bool uses,
-            Stream stream) override {
+            Residency residency, Stream stream) override {
     CheckedGuard guard(tables_, "backward", stream);
     const CallFeatures& call = this->checked_features(guard, Purpose::kBackward, input, gradients);
-    add_to_backlog(guard, call, this->record_on(guard, call, tape, call.contents()), uses);
+    add_to_backlog(guard, call, this->record_on(guard, call, tape, call.contents()), uses,
+                   residency);
   }
 
   void apply(const Scaling& scaling, const Rate& rate, Stream stream) override {
@@ -182,11 +183,11 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   // Keeping.
 
   void add_to_backlog(const CheckedGuard& guard, const CallFeatures& call, const Record& record,
-                      bool uses) {
+                      bool uses, Residency residency = kUnknownResidency) {
     check_totals(guard, backlog_.ids() + call.size(), 0);
     check_same_capture(guard);
     forget_grouping();
-    backlog_.add(call, record, uses);
+    backlog_.add(call, record, uses, residency);
   }
 
   void keep_copy(const CheckedGuard& guard, CallFeatures& call, const Record& record) {
@@ -284,7 +285,7 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     auto [call, scratch, has_runs] = prepared_backlog(guard, false);
     if (scratch.step.uses_ids) check_may_insert(guard, *call);
     scratch.step.scaling = scaling;
-    update(guard, *call, scratch, {!has_runs, true, true, rate});
+    update(guard, *call, scratch, {!has_runs, true, true, rate}, backlog_.residency());
     forget_backlog();
   }
 
@@ -355,9 +356,9 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   }
 
   void update(const CheckedGuard& guard, const CallFeatures& call, const StepScratch& scratch,
-              const Phases& phases) {
+              const Phases& phases, Residency residency = kUnknownResidency) {
     this->use_stores(guard, call, scratch.step,
-                     scratch.step.uses_ids ? ForStores::kAdd : ForStores::kRead);
+                     scratch.step.uses_ids ? ForStores::kAdd : ForStores::kRead, residency);
     place(guard, call, scratch, phases);
     for (const DimGroup& dim_group : call.batch_layout().dim_groups()) {
       update_rows(guard.queue(), call, scratch.step, dim_group,

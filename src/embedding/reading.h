@@ -49,13 +49,14 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     pool(guard, input, call, {}, true);
   }
 
-  void read(const Input& input, const Matrices& outputs, Tape tape, Stream stream) override {
+  Residency read(const Input& input, const Matrices& outputs, Tape tape, Stream stream) override {
     CheckedGuard guard(tables_, "forward", stream, access_for_reading(input));
     const CallFeatures& call = checked_features(guard, Purpose::kLookup, input, outputs);
-    if (call.lacks_features()) return;
+    if (call.lacks_features()) return kUnknownResidency;
     const Record record = record_on(guard, call, tape, call.contents());
-    use_stores(guard, call, ForStores::kAdd);  // So that the step need not evict.
+    const Residency residency = use_stores(guard, call, ForStores::kAdd);  // So no step evicts.
     pool(guard, input, call, record, false);
+    return residency;
   }
 
   void weight_gradients(const Input& input, const Matrices& gradients, Tape tape, float* out,
@@ -149,17 +150,21 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
   enum class ForStores { kReadAhead, kRead, kAdd };
 
   /// Brings the call's ids in from the tables' stores, before its forward.
-  void use_stores(const CheckedGuard& guard, const CallFeatures& call, ForStores purpose) {
-    if (!this->has_stores_) return;
+  Residency use_stores(const CheckedGuard& guard, const CallFeatures& call, ForStores purpose) {
+    if (!this->has_stores_) return kUnknownResidency;
     check_may_use_stores(guard);
-    use_stores(guard, call, note_in_scratch(guard, call, tables_.trainers_on_device()), purpose);
+    return use_stores(guard, call, note_in_scratch(guard, call, tables_.trainers_on_device()),
+                      purpose);
   }
 
   /// The same for the ids on a step's record.
-  void use_stores(const CheckedGuard& guard, const CallFeatures& call, const Step& step,
-                  ForStores purpose) {
-    if (!this->has_stores_) return;
+  Residency use_stores(const CheckedGuard& guard, const CallFeatures& call, const Step& step,
+                       ForStores purpose, Residency known = kUnknownResidency) {
+    if (!this->has_stores_) return kUnknownResidency;
     check_may_use_stores(guard);
+    Residency residency = residency_now();
+    if (known == residency) return residency;
+
     const size_t slices = call.batch_layout().slice_count();
     auto* presence = reinterpret_cast<SlicePresence*>(
         tables_[0].borrow(presence_, guard, slices * sizeof(SlicePresence)));
@@ -174,6 +179,7 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
       const Key* padding = padding_id ? &*padding_id : nullptr;
       const bool stores_padding = lacks_padding && padding != nullptr && !backing->lacks(*padding);
       if (!lacks_ids && !stores_padding) continue;
+      residency = kUnknownResidency;
       const Batch ids{step.record.ids + slice.first, slice.size};
       const Key* ignored = stores_padding ? nullptr : padding;
       if (purpose == ForStores::kReadAhead) {
@@ -182,6 +188,7 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
         backing->bring_in(guard, ids, purpose == ForStores::kAdd, ignored);
       }
     }
+    return residency;
   }
 
   /// Writes the outputs, and the record if there is one.
@@ -248,6 +255,14 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     Record record(arena, call.size(), call.columns(), {});
     record.fingerprint = call.fingerprint(this);
     return record;
+  }
+
+  Residency residency_now() const {
+    Residency residency = kUnknownResidency + 1;
+    for (size_t t = 0; t < tables_.size(); ++t) {
+      if (const auto* backing = tables_[t].backing()) residency += backing->departures();
+    }
+    return residency;
   }
 
   static void check_may_use_stores(const CheckedGuard& guard) {

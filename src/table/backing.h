@@ -51,6 +51,10 @@ class Backing {
   }
 
   StoredEntries& entries() const { return *entries_; }
+
+  /// It rises whenever keys leave the table.
+  uint64_t departures() const { return departures_; }
+
   StoreStatistics statistics() const {
     return {only_stored_, entries_->client().keys_read(), hits_, writes_};
   }
@@ -94,6 +98,7 @@ class Backing {
   void erase(const Guard& guard, const Remove& remove) {
     entries_->client().wait_for_room();
     take_staging(guard);  // While the allocator may still refuse.
+    ++departures_;
     remove();
     const size_t removed = fetch(guard.queue(), &root()->just_freed);
     whole_or_stale([&] {
@@ -123,6 +128,7 @@ class Backing {
 
   /// For a table that has just been emptied.
   void clear() {
+    ++departures_;
     only_stored_ = 0;
     stored_prints_.clear();
     entries_->clear();
@@ -261,6 +267,7 @@ class Backing {
     queue.for_each(spared.size, MarkNamed{root(), spared, false});
 
     const size_t picked = fetch(queue, pick.count);
+    ++departures_;
     in_pages(guard, picked, [&](size_t first, const Columns& page) {
       write_changed(guard, {0, pick.victims + first}, page, pool);
       run_team(queue, page.size,
@@ -333,6 +340,7 @@ class Backing {
   std::vector<uint64_t> stored_prints_;
   std::optional<Key> lacking_;
   uint64_t only_stored_ = 0;
+  uint64_t departures_ = 0;
   uint64_t hits_ = 0;
   std::atomic<uint64_t> writes_ = 0;
   ForkSafe<std::mutex> flushing_;  // A save and an export may overlap.

@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from emberkv import _core
 from emberkv._optimizers import SGD, Optimizer
-from emberkv.torch._call import UPDATE, WEIGHTS_ONLY, as_buffer
+from emberkv.torch._call import UNKNOWN_RESIDENCY, UPDATE, WEIGHTS_ONLY, as_buffer
 from emberkv.torch._config import ModuleConfig, TableConfig
 from emberkv.torch._training.accumulation import Batch
 from emberkv.torch._training.anchor import SHAPE
@@ -67,7 +67,8 @@ class Engine(TableSet):
 
     def forward(
         self, input: _core.Input, outputs: Sequence[Tensor], tape: Tensor | None, purpose: int
-    ) -> None:
+    ) -> int:
+        """Returns the residency, which can spare the step of tables with stores a wait."""
         if purpose > WEIGHTS_ONLY:
             self._check_replicas()
             self.pending.before_forward()
@@ -75,9 +76,11 @@ class Engine(TableSet):
         buffers = [*map(as_buffer, outputs)]
         if tape is None:
             self.core.lookup(input, buffers, self.stream())
+        elif purpose == UPDATE:
+            self.core.forward(input, buffers, as_buffer(tape), self.stream())
         else:
-            call = self.core.forward if purpose == UPDATE else self.core.read
-            call(input, buffers, as_buffer(tape), self.stream())
+            return self.core.read(input, buffers, as_buffer(tape), self.stream())
+        return UNKNOWN_RESIDENCY
 
     def backward(self, batch: Batch) -> Tensor:
         """Returns the gradient of the module's parameter."""
