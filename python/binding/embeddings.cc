@@ -110,8 +110,8 @@ void bind_calls_on_features(nb::class_<EmbeddingCore>& embeddings) {
       .def(
           "keep",
           [](EmbeddingCore& core, const InputViews& input, const Arrays& gradients,
-             const Bytes& tape, bool uses, detail::Residency residency, StreamHandle stream) {
-            core.keep(input, MatrixViews(gradients), tape_of(tape), uses, residency,
+             const Bytes& tape, bool uses, detail::Receipt receipt, StreamHandle stream) {
+            core.keep(input, MatrixViews(gradients), tape_of(tape), uses, receipt,
                       stream_of(stream));
           },
           WithoutGil())

@@ -25,10 +25,10 @@ class Backlog {
   }
 
   /// That of the oldest forward.
-  Residency residency() const { return residency_; }
+  Receipt receipt() const { return receipt_; }
 
   /// A backward in which no feature has a gradient is left out.
-  void add(const CallFeatures& call, const Record& record, bool uses_ids, Residency residency) {
+  void add(const CallFeatures& call, const Record& record, bool uses_ids, Receipt receipt) {
     const std::vector<FeatureView>& listed = call.listed();
     if (call.layout() == nullptr && std::all_of(listed.begin(), listed.end(), lacks_gradient))
       return;
@@ -37,7 +37,7 @@ class Backlog {
     kept.call = call;
     kept.record = record;
     kept.uses_ids = uses_ids;
-    residency_ = empty() ? residency : std::min(residency_, residency);
+    receipt_ = empty() ? receipt : std::min(receipt_, receipt);
     ids_ += call.size();
     ++count_;
   }
@@ -121,7 +121,7 @@ class Backlog {
   std::deque<Kept> kept_;  // The first `count_`. The others keep their memory for later steps.
   size_t count_ = 0;
   size_t ids_ = 0;
-  Residency residency_ = kUnknownResidency;
+  Receipt receipt_ = kNoReceipt;
   CallFeatures merged_;
   std::vector<Source> sources_;  // In the order of merged_'s features.
 };

@@ -18,6 +18,7 @@
 #include "src/embedding/passes/step_scratch.h"
 #include "src/embedding/passes/update.h"
 #include "src/embedding/reading.h"
+#include "src/embedding/receipts.h"
 
 namespace emberkv::detail {
 
@@ -35,8 +36,22 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   ~FusedEmbeddings() override {
     tables_[0].when_idle([&](Stream stream) {
       scratch_.release(stream);
+      early_runs_.release(stream);
       for (Scratch& copy : copies_) copy.release(stream);
     });
+  }
+
+  Receipt read(const Input& input, const Matrices& outputs, Tape tape, Stream stream) override {
+    CheckedGuard guard(tables_, "forward", stream, this->access_for_reading(input));
+    const CallFeatures& call = this->checked_features(guard, Purpose::kLookup, input, outputs);
+    if (call.lacks_features()) return kNoReceipt;
+    const Record record = this->record_on(guard, call, tape, call.contents());
+    const bool all_resident = this->use_stores(guard, call, ForStores::kAdd);  // No step evicts.
+    this->pool(guard, input, call, record, false);
+    if (!all_resident) return kNoReceipt;
+    const Receipt receipt = receipts_.issue(this->departures());
+    if (groups_early_ && backlog_.empty()) group_early(guard, call, record, receipt);
+    return receipt;
   }
 
   void forward(const Input& input, const Matrices& outputs, Tape tape, Stream stream) override {
@@ -109,12 +124,11 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     forget_grouping();
   }
 
-  void keep(const Input& input, const Matrices& gradients, Tape tape, bool uses,
-            Residency residency, Stream stream) override {
+  void keep(const Input& input, const Matrices& gradients, Tape tape, bool uses, Receipt receipt,
+            Stream stream) override {
     CheckedGuard guard(tables_, "backward", stream);
     const CallFeatures& call = this->checked_features(guard, Purpose::kBackward, input, gradients);
-    add_to_backlog(guard, call, this->record_on(guard, call, tape, call.contents()), uses,
-                   residency);
+    add_to_backlog(guard, call, this->record_on(guard, call, tape, call.contents()), uses, receipt);
   }
 
   void apply(const Scaling& scaling, const Rate& rate, Stream stream) override {
@@ -183,11 +197,11 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   // Keeping.
 
   void add_to_backlog(const CheckedGuard& guard, const CallFeatures& call, const Record& record,
-                      bool uses, Residency residency = kUnknownResidency) {
+                      bool uses, Receipt receipt = kNoReceipt) {
     check_totals(guard, backlog_.ids() + call.size(), 0);
     check_same_capture(guard);
     forget_grouping();
-    backlog_.add(call, record, uses, residency);
+    backlog_.add(call, record, uses, receipt);
   }
 
   void keep_copy(const CheckedGuard& guard, CallFeatures& call, const Record& record) {
@@ -225,18 +239,50 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     forget_grouping();  // Its scratch may not suit a table that gains a tier.
   }
 
+  /// A forward that has waited leaves the device idle until the host has caught up. The step's sort
+  /// fills that time.
+  void group_early(const CheckedGuard& guard, const CallFeatures& call, Record record,
+                   Receipt receipt) {
+    const size_t n = call.size();
+    grouped_early_ = kNoReceipt;
+    record.runs = runs_in(tables_[0].borrow(early_runs_, guard, 2 * n * sizeof(uint32_t)), n);
+    TapeContents contents = call.contents();
+    contents.runs = true;
+    const StepNeeds needs = needs_of(guard, call, {true, false, false});
+    StepScratch scratch = take_scratch(guard, [&](Arena& arena) {
+      return StepScratch::lay_out<Queue>(arena, call, this->step_on(record), contents, needs);
+    });
+    send_batch_layout(guard, call, scratch);
+    run_phases(guard, call, scratch, {true});
+    grouped_early_ = receipt;
+  }
+
+  static Pairs<uint32_t> runs_in(std::byte* memory, size_t n) {
+    auto* words = reinterpret_cast<uint32_t*>(memory);
+    return {words, words + n};
+  }
+
+  /// Whether the backlog is just what group_early() could have been given last.
+  bool keeps_latest_read() const {
+    return receipts_.is_latest(backlog_.receipt()) && !backlog_.needs_merging() &&
+           !backlog_.contents().uses;
+  }
+
   /// A norm and the step after it share this work.
   Prepared& prepared_backlog(const CheckedGuard& guard, bool sums_twice) {
     check_same_capture(guard);
     if (prepared_) return *prepared_;
     const bool merges = backlog_.needs_merging();
     const CallFeatures& call = merges ? backlog_.merge() : backlog_[0].call;
-    const TapeContents contents = backlog_.contents();
+    groups_early_ = keeps_latest_read();
+    TapeContents contents = backlog_.contents();
+    contents.runs = groups_early_ && backlog_.receipt() == grouped_early_;
     StepNeeds needs = needs_of(guard, call, {true, backlog_.uses_ids(), true});
     needs.sums_twice = sums_twice;
     if (merges) needs.upload_bytes += backlog_.merge_bytes();
     StepScratch scratch = take_scratch(guard, [&](Arena& arena) {
       Record record = backlog_[0].record;
+      if (contents.runs) record.runs = runs_in(early_runs_.data(), call.size());
       if (merges)
         record = Record(arena, call.size(), call.batch_layout().fields().size(), contents);
       return StepScratch::lay_out<Queue>(arena, call, this->step_on(record), contents, needs);
@@ -254,7 +300,7 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     } else {
       send_batch_layout(guard, call, scratch);
     }
-    return prepared_.emplace(Prepared{&call, scratch, false});
+    return prepared_.emplace(Prepared{&call, scratch, contents.runs});
   }
 
   Prepared& grouped_backlog(const CheckedGuard& guard) {
@@ -285,7 +331,7 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     auto [call, scratch, has_runs] = prepared_backlog(guard, false);
     if (scratch.step.uses_ids) check_may_insert(guard, *call);
     scratch.step.scaling = scaling;
-    update(guard, *call, scratch, {!has_runs, true, true, rate}, backlog_.residency());
+    update(guard, *call, scratch, {!has_runs, true, true, rate}, backlog_.receipt());
     forget_backlog();
   }
 
@@ -356,9 +402,13 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   }
 
   void update(const CheckedGuard& guard, const CallFeatures& call, const StepScratch& scratch,
-              const Phases& phases, Residency residency = kUnknownResidency) {
-    this->use_stores(guard, call, scratch.step,
-                     scratch.step.uses_ids ? ForStores::kAdd : ForStores::kRead, residency);
+              const Phases& phases, Receipt receipt = kNoReceipt) {
+    if (receipt != kNoReceipt && receipts_.is_valid(receipt, this->departures())) {
+      this->check_may_use_stores(guard);
+    } else {
+      this->use_stores(guard, call, scratch.step,
+                       scratch.step.uses_ids ? ForStores::kAdd : ForStores::kRead);
+    }
     place(guard, call, scratch, phases);
     for (const DimGroup& dim_group : call.batch_layout().dim_groups()) {
       update_rows(guard.queue(), call, scratch.step, dim_group,
@@ -375,6 +425,12 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
   std::deque<Scratch> copies_;  // Under `accumulate`, one for each backward in the backlog.
   std::optional<Prepared> prepared_;
   std::vector<DistinctIds> distinct_;  // Empty unless the grouped runs are numbered.
+
+  // For tables with stores.
+  Receipts receipts_;
+  bool groups_early_ = false;  // Whether the last step could have used that.
+  Receipt grouped_early_ = kNoReceipt;
+  Scratch early_runs_{tables_[0].memory()};
 };
 
 }  // namespace emberkv::detail

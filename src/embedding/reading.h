@@ -1,5 +1,4 @@
-// The calls of Embeddings that only read the tables, and the checks that every call on features
-// has.
+// The calls of Embeddings that lead to no step, and the parts that every call on features has.
 #pragma once
 
 #include <string>
@@ -47,16 +46,6 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     if (call.lacks_features()) return;
     use_stores(guard, call, ForStores::kRead);
     pool(guard, input, call, {}, true);
-  }
-
-  Residency read(const Input& input, const Matrices& outputs, Tape tape, Stream stream) override {
-    CheckedGuard guard(tables_, "forward", stream, access_for_reading(input));
-    const CallFeatures& call = checked_features(guard, Purpose::kLookup, input, outputs);
-    if (call.lacks_features()) return kUnknownResidency;
-    const Record record = record_on(guard, call, tape, call.contents());
-    const Residency residency = use_stores(guard, call, ForStores::kAdd);  // So no step evicts.
-    pool(guard, input, call, record, false);
-    return residency;
   }
 
   void weight_gradients(const Input& input, const Matrices& gradients, Tape tape, float* out,
@@ -147,30 +136,39 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     return {{}, record, tables_.trainers_on_device(), tables_.fault()};
   }
 
+  /// A read in two halves borrows scratch. With two tiers, it may also commit a prefetch.
+  Access access_for_reading(const Input& input) const {
+    if (this->has_stores_) return Access::kFetch;
+    return this->may_have_tiers_ || input.scatters() ? Access::kReadAlone : Access::kRead;
+  }
+
+  static void check_may_use_stores(const CheckedGuard& guard) {
+    guard.outside_capture("a call on tables with a store, which waits");
+  }
+
   enum class ForStores { kReadAhead, kRead, kAdd };
 
-  /// Brings the call's ids in from the tables' stores, before its forward.
-  Residency use_stores(const CheckedGuard& guard, const CallFeatures& call, ForStores purpose) {
-    if (!this->has_stores_) return kUnknownResidency;
+  /// Brings the call's ids in from the tables' stores, before its forward. Returns whether
+  /// there are stores, and it had no need of them.
+  bool use_stores(const CheckedGuard& guard, const CallFeatures& call, ForStores purpose) {
+    if (!this->has_stores_) return false;
     check_may_use_stores(guard);
     return use_stores(guard, call, note_in_scratch(guard, call, tables_.trainers_on_device()),
                       purpose);
   }
 
   /// The same for the ids on a step's record.
-  Residency use_stores(const CheckedGuard& guard, const CallFeatures& call, const Step& step,
-                       ForStores purpose, Residency known = kUnknownResidency) {
-    if (!this->has_stores_) return kUnknownResidency;
+  bool use_stores(const CheckedGuard& guard, const CallFeatures& call, const Step& step,
+                  ForStores purpose) {
+    if (!this->has_stores_) return false;
     check_may_use_stores(guard);
-    Residency residency = residency_now();
-    if (known == residency) return residency;
-
     const size_t slices = call.batch_layout().slice_count();
     auto* presence = reinterpret_cast<SlicePresence*>(
         tables_[0].borrow(presence_, guard, slices * sizeof(SlicePresence)));
     guard.queue().run_teams(slices, call.size() / kWordsAtOnce, CheckPresence{step, presence});
     guard.queue().wait();
 
+    bool all_resident = true;
     for (size_t s = 0; s < slices; ++s) {
       const auto [slice, lacks_ids, lacks_padding] = presence[s];
       auto* backing = tables_[slice.table].backing();
@@ -179,7 +177,7 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
       const Key* padding = padding_id ? &*padding_id : nullptr;
       const bool stores_padding = lacks_padding && padding != nullptr && !backing->lacks(*padding);
       if (!lacks_ids && !stores_padding) continue;
-      residency = kUnknownResidency;
+      all_resident = false;
       const Batch ids{step.record.ids + slice.first, slice.size};
       const Key* ignored = stores_padding ? nullptr : padding;
       if (purpose == ForStores::kReadAhead) {
@@ -188,7 +186,16 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
         backing->bring_in(guard, ids, purpose == ForStores::kAdd, ignored);
       }
     }
-    return residency;
+    return all_resident;
+  }
+
+  /// It rises whenever keys leave a table that has a store.
+  uint64_t departures() const {
+    uint64_t total = 0;
+    for (size_t t = 0; t < tables_.size(); ++t) {
+      if (const auto* backing = tables_[t].backing()) total += backing->departures();
+    }
+    return total;
   }
 
   /// Writes the outputs, and the record if there is one.
@@ -239,12 +246,6 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
   Upload upload_;  // For calls with the write lock.
 
  private:
-  /// A read in two halves borrows scratch. With two tiers, it may also commit a prefetch.
-  Access access_for_reading(const Input& input) const {
-    if (this->has_stores_) return Access::kFetch;
-    return this->may_have_tiers_ || input.scatters() ? Access::kReadAlone : Access::kRead;
-  }
-
   template <class LayOut>
   void take_scratch(const CheckedGuard& guard, const LayOut& lay_out) {
     Arena arena(tables_[0].borrow_scratch(guard, measure(lay_out)));
@@ -255,18 +256,6 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     Record record(arena, call.size(), call.columns(), {});
     record.fingerprint = call.fingerprint(this);
     return record;
-  }
-
-  Residency residency_now() const {
-    Residency residency = kUnknownResidency + 1;
-    for (size_t t = 0; t < tables_.size(); ++t) {
-      if (const auto* backing = tables_[t].backing()) residency += backing->departures();
-    }
-    return residency;
-  }
-
-  static void check_may_use_stores(const CheckedGuard& guard) {
-    guard.outside_capture("a call on tables with a store, which waits");
   }
 
   /// Puts the call's ids on a record in the scratch and, given the trainers, their rows.

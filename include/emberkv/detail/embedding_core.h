@@ -86,10 +86,10 @@ struct TapeContents {
   bool runs = false;
 };
 
-/// Says when a read() found all its ids in tables with stores. If no key has left those by the
-/// step, that need not wait to learn the same.
-using Residency = std::uint64_t;
-inline constexpr Residency kUnknownResidency = 0;
+/// Numbers the reads that found all their ids in tables with stores. Passing it on with the
+/// gradient can spare the step a wait: see src/embedding/receipts.h.
+using Receipt = std::uint64_t;
+inline constexpr Receipt kNoReceipt = 0;
 
 /// What the kept gradients are multiplied by: factor * *times / *over. A step is dropped if that is
 /// not finite, or if *overflow is not 0. The pointers are optional, and on the device.
@@ -144,12 +144,12 @@ class EmbeddingCore {
   // Training as PyTorch does it, in which only apply() writes to the tables.
 
   /// A lookup that leaves a tape, and counts no hit.
-  virtual Residency read(const Input& input, const Matrices& outputs, Tape tape, Stream stream) = 0;
+  virtual Receipt read(const Input& input, const Matrices& outputs, Tape tape, Stream stream) = 0;
 
   /// Copies nothing: the gradients and the tape must stay as they are until they are applied,
   /// folded or dropped. Unless the batch `uses` its ids, it only updates those that have rows.
   virtual void keep(const Input& input, const Matrices& gradients, Tape tape, bool uses,
-                    Residency residency, Stream stream) = 0;
+                    Receipt receipt, Stream stream) = 0;
 
   /// Sets aside all that is kept, and brings back what the last such call set aside.
   virtual void swap_backlog(Stream stream) = 0;

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from emberkv.torch._call import (
     NO_GRAD,
-    UNKNOWN_RESIDENCY,
+    NO_RECEIPT,
     WEIGHTS_ONLY,
     Call,
     as_buffer,
@@ -91,14 +91,14 @@ class LocalLookup:
         self._call = call
         self._purpose = purpose
         self._input = engine.input_for(call)
-        self._residency = UNKNOWN_RESIDENCY
+        self._receipt = NO_RECEIPT
 
     def forward(self) -> tuple[list[Tensor], Tensor | None]:
         engine = self._engine()
         assert engine is not None
         outputs = self._call.empty_outputs(engine.shared.output_dtype)
         tape = self._call.empty_tape(self._purpose)
-        self._residency = engine.forward(self._input, outputs, tape, self._purpose)
+        self._receipt = engine.forward(self._input, outputs, tape, self._purpose)
         return outputs, tape
 
     def backward(
@@ -117,5 +117,5 @@ class LocalLookup:
             engine.core.weight_gradients(self._input, *buffers, engine.stream())
         if self._purpose == WEIGHTS_ONLY:
             return None, of_ids
-        batch = Batch(self._input, dense, tape, size, self._purpose, residency=self._residency)
+        batch = Batch(self._input, dense, tape, size, self._purpose, receipt=self._receipt)
         return engine.backward(batch.copied(with_tape=True) if reused else batch), of_ids

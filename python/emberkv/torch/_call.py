@@ -21,7 +21,7 @@ KEEP_NO_INSERT = 2  # The rows' gradient waits for a step, which inserts nothing
 KEEP = 3  # It waits for a step, which uses and inserts the ids.
 UPDATE = 4  # The forward uses and inserts the ids, and the backward updates their rows.
 
-UNKNOWN_RESIDENCY = 0  # See Residency in embedding_core.h.
+NO_RECEIPT = 0  # See Receipt in embedding_core.h.
 
 # A compiled graph needs the tape's size as a formula. That of a block of ids, shared out among
 # them, bounds it.

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from emberkv import _core
 from emberkv._device import capturing
-from emberkv.torch._call import KEEP, UNKNOWN_RESIDENCY, as_buffer, tape_for_fold
+from emberkv.torch._call import KEEP, NO_RECEIPT, as_buffer, tape_for_fold
 from emberkv.torch._training.table_set import TableSet
 from emberkv.torch._training.values import Elements
 
@@ -42,7 +42,7 @@ class Batch:
     purpose: int
     owns_gradients: bool = False
     transfer: Transfer | None = None
-    residency: int = UNKNOWN_RESIDENCY  # What the forward returned.
+    receipt: int = NO_RECEIPT
 
     def copied(self, with_tape: bool = False) -> Batch:
         gradients = [None if each is None else each.clone() for each in self.gradients]
@@ -170,7 +170,7 @@ class Accumulation:
         table_set = self._table_set
         buffers = [*map(as_buffer, batch.gradients)], as_buffer(batch.tape), batch.purpose == KEEP
         self._held += batch.tensors()  # First, or a Ctrl-C could free what the core points to.
-        table_set.core.keep(batch.input, *buffers, batch.residency, table_set.stream())
+        table_set.core.keep(batch.input, *buffers, batch.receipt, table_set.stream())
         self._transfers += [batch.transfer] if batch.transfer else []
         self._size += batch.size
         self._batches += 1

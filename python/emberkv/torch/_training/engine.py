@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from emberkv import _core
 from emberkv._optimizers import SGD, Optimizer
-from emberkv.torch._call import UNKNOWN_RESIDENCY, UPDATE, WEIGHTS_ONLY, as_buffer
+from emberkv.torch._call import NO_RECEIPT, UPDATE, WEIGHTS_ONLY, as_buffer
 from emberkv.torch._config import ModuleConfig, TableConfig
 from emberkv.torch._training.accumulation import Batch
 from emberkv.torch._training.anchor import SHAPE
@@ -68,7 +68,7 @@ class Engine(TableSet):
     def forward(
         self, input: _core.Input, outputs: Sequence[Tensor], tape: Tensor | None, purpose: int
     ) -> int:
-        """Returns the residency, which can spare the step of tables with stores a wait."""
+        """Returns the receipt for the backward's Batch."""
         if purpose > WEIGHTS_ONLY:
             self._check_replicas()
             self.pending.before_forward()
@@ -80,7 +80,7 @@ class Engine(TableSet):
             self.core.forward(input, buffers, as_buffer(tape), self.stream())
         else:
             return self.core.read(input, buffers, as_buffer(tape), self.stream())
-        return UNKNOWN_RESIDENCY
+        return NO_RECEIPT
 
     def backward(self, batch: Batch) -> Tensor:
         """Returns the gradient of the module's parameter."""
