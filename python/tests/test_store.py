@@ -125,7 +125,7 @@ def test_ids_may_leave_the_table_between_their_forward_and_their_step(device, be
     small, roomy = twins(device, kind=Embedding, steps=[])
     ids = torch.arange(IDS, device=device)
     for module in (small, roomy):
-        for some in [*ids.split(40), ids[:40]]:
+        for some in [*ids.split(40), *[ids[:40]] * 3]:
             step_on(module, module(some).sum())
         module.save("before")
         loss = module(ids[:40]).sum()
@@ -139,6 +139,27 @@ def test_ids_may_leave_the_table_between_their_forward_and_their_step(device, be
                 outputs.append(module(ids[160:200]))
             loss = loss + outputs[-1].sum()
         step_on(module, loss)
+    assert_same_rows(small, roomy)
+
+
+@pytest.mark.parametrize("options", [{}, {"padding_idx": 3}, {"policy": "lfu"}])
+def test_steps_on_resident_ids_train_the_same_in_any_mix(device, options):
+    small, roomy = twins(device, steps=[], **options)
+    for module in (small, roomy):
+        random = torch.Generator().manual_seed(0)
+        step_on(module, module(torch.arange(50, device=device)[None]).sum())
+        for step in range(24):
+            first, second = torch.randint(50, (2, 20 + step, 5), generator=random).to(device)
+            loss = module(first).square().sum()
+            if step % 8 == 3:
+                module(second)
+            elif step % 8 == 7:
+                loss = loss + module(second).sum()
+            loss.backward()
+            if step % 3 == 0:
+                torch.nn.utils.clip_grad_norm_(module.parameters(), 0.01)
+            module.optimizer.step()
+    assert small.table.statistics().store.hits == 0
     assert_same_rows(small, roomy)
 
 

@@ -18,7 +18,7 @@ class DeferredTrainer : public Trainer {
     Buffers& b = kept_.emplace_back(tables, features);
     b.write_gradients(gradients);
     core.read(b.features, b.outputs, b.tape(), nullptr);
-    core.keep(b.features, b.gradients, b.tape(), uses, nullptr);
+    core.keep(b.features, b.gradients, b.tape(), uses, detail::kNoReceipt, nullptr);
     return b.read_outputs();
   }
 
@@ -141,7 +141,8 @@ TEST_P(Deferred, ABatchThatDoesNotUseItsIdsTrainsOnlyThoseWithRows) {
     const Array<char> tape(device(), 2 * scored.tape().bytes, 8);
     scored.write_gradients({{1}});
     trainer.core.read(scored.features, scored.outputs, {tape.data(), tape.size()}, nullptr);
-    trainer.core.keep(scored.features, scored.gradients, {tape.data(), tape.size()}, true, nullptr);
+    trainer.core.keep(scored.features, scored.gradients, {tape.data(), tape.size()}, true,
+                      detail::kNoReceipt, nullptr);
     trainer.keep({{0, {1, 2, 3}}}, {{1, 1, 1}}, false);
     if (folds) trainer.fold();
     trainer.apply();

@@ -152,7 +152,8 @@ void backward_and_step(std::deque<Rank>& ranks, const std::deque<Samples>& sampl
   all_to_all(ranks, &Rank::rows);
   for (Rank& rank : ranks) {
     // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the forward has set it.
-    rank.core->keep(*rank.requests, Matrix<float>{rank.rows.data()}, rank.tape, true, nullptr);
+    rank.core->keep(*rank.requests, Matrix<float>{rank.rows.data()}, rank.tape, true,
+                    detail::kNoReceipt, nullptr);
     rank.core->apply({}, {}, nullptr);
   }
 }
@@ -196,7 +197,7 @@ void expect_one_step_alike(std::deque<Rank>& ranks, EmbeddingCore& local, std::m
     const auto routed = own.copy_outputs();
     const Tape tape = tapes.emplace_back().take(1000);
     local.read(own.features, own.outputs, tape, nullptr);
-    local.keep(own.features, own.gradients, tape, true, nullptr);
+    local.keep(own.features, own.gradients, tape, true, detail::kNoReceipt, nullptr);
     EXPECT_EQ(routed, own.copy_outputs());
   }
   local.apply({}, {}, nullptr);
