@@ -173,6 +173,26 @@ TEST_P(Eviction, ALargeTableThatIsMostlyPinnedStillSamplesColdKeys) {
   EXPECT_EQ(driver.evict(kCapacity).keys.size(), kCapacity - pinned.size()) << "no mark is left";
 }
 
+TEST_P(Eviction, AHugeBatchPassesOverTheKeysThatWereUsedSinceTheLastScan) {
+  constexpr std::size_t kBatch = 270'000;  // A GPU claims only more than 2^18 victims.
+  constexpr std::size_t kCapacity = 13 * kBatch;
+  Driver driver(options(kCapacity, 1));
+  driver.call(Call::kLocateOrInsert, {sequence(0, kCapacity), {}, {}, true});
+  const Scores first_scores = driver.insert(sequence(kCapacity, kBatch)).evicted.scores;
+
+  Keys used;
+  Keys unused;
+  for (const Key key : sequence(kBatch, 3 * kBatch)) (key % 7 == 0 ? used : unused).push_back(key);
+  driver.call(Call::kFindAndUpdate, {used, {}, {}, true});
+  for (const std::size_t call : {0, 1}) {
+    const auto evicted = driver.insert(sequence(kCapacity + (1 + call) * kBatch, kBatch)).evicted;
+    const Key* coldest = &unused[call * kBatch];
+    EXPECT_TRUE(evicted.keys == Keys(coldest, coldest + kBatch));
+    EXPECT_TRUE(evicted.scores == first_scores);
+  }
+  EXPECT_THAT(driver.find(sequence(kCapacity, 3 * kBatch)).outcomes, Each(kFound));
+}
+
 TEST_P(Eviction, OldFavouritesLeaveAnLfuTableUnlessDecayIsOff) {
   for (const bool decays : {true, false}) {
     Options lfu = options(4, 1, Policy::kLfu);

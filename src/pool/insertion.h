@@ -75,7 +75,8 @@ struct InsertCounts {
 };
 
 /// `EvictionSink` hears of each key that ends up outside, numbered from 0 with the victims first:
-/// evict(j, row, key) while the row has the victim's score, and refuse(j, position, score).
+/// evict_key(j, row, key), evict_score(j, row, score) while the row has the victim's epoch, and
+/// refuse(j, position, score).
 template <class Team, class EvictionSink>
 class Insertion {
  public:
@@ -140,13 +141,23 @@ class Insertion {
 
   /// Lists the victims.
   EMBERKV_SHARED void make_room(uint32_t excess) {
-    using FromShortlist = ShortlistEviction<Team>;
-    if (goes_by_recency(pool_.policy) && FromShortlist::has_room(pool_, excess) &&
-        FromShortlist(team_, pool_).take(excess, scratch_.victims)) {
+    if (goes_by_recency(pool_.policy) && ShortlistEviction<Team>::has_room(pool_, excess) &&
+        take_from_shortlist(excess)) {
       counted_.evicted = excess;  // Every new key is hotter than all of them.
     } else {
       hold_contest(excess);
     }
+  }
+
+  EMBERKV_SHARED bool take_from_shortlist(uint32_t n) {
+    ShortlistEviction<Team> list(team_, pool_);
+    const bool leaves_enough = batch_.size <= pool_.size;  // Of the keys that it does not name.
+    if (pool_.policy == Policy::kLru && leaves_enough) {
+      claimed_ = list.claim(n, scratch_.victims, [&](uint32_t j, RowNumber row, Score score) {
+        sink_.evict_score(j, row, score);
+      });
+    }
+    return claimed_ == n || list.take(n - claimed_, scratch_.victims + claimed_);
   }
 
   EMBERKV_SHARED void hold_contest(uint32_t excess) {
@@ -211,21 +222,29 @@ class Insertion {
                         [&](size_t n, uint32_t j) { refuse(j, scratch_.new_keys[n]); });
   }
 
+  /// Scores and keys are items of their own. A GPU is slower to change both of a row at one time.
   EMBERKV_SHARED void give_rows() {
+    const uint32_t n = counted_.inserted;
     const uint32_t free_count = pool_.free_count();
-    team_.for_each(counted_.inserted, [&](size_t j) {
+    team_.for_each(size_t{2} * n, [&](size_t item) {
+      const auto j = static_cast<uint32_t>(item < n ? item : item - n);
       const uint32_t position = scratch_.new_keys[j];
-      const RowNumber row = j < free_count ? pool_.next_free(j) : scratch_.victims[j - free_count];
-      const Key key = batch_.key(position);
-      if (j < free_count) {
-        pool_.holds[row] = 0;
-        pool_.keys[row] = key;
+      const bool is_free = j < free_count;
+      const RowNumber row = is_free ? pool_.next_free(j) : scratch_.victims[j - free_count];
+      if (item < n) {
+        if (is_free) {
+          pool_.scores[row] = score_of(position);
+          pool_.holds[row] = 0;
+        } else if (j - free_count >= claimed_) {
+          sink_.evict_score(j - free_count, row, exchange(&pool_.scores[row], score_of(position)));
+        }
+        pool_.record_epoch(row);
+        batch_.rows[position] = row;
+      } else if (is_free) {
+        pool_.keys[row] = batch_.key(position);
       } else {
-        sink_.evict(static_cast<uint32_t>(j - free_count), row, exchange(&pool_.keys[row], key));
+        sink_.evict_key(j - free_count, row, exchange(&pool_.keys[row], batch_.key(position)));
       }
-      pool_.scores[row] = score_of(position);
-      pool_.record_epoch(row);
-      batch_.rows[position] = row;
     });
   }
 
@@ -235,6 +254,7 @@ class Insertion {
   const InsertionScratch& scratch_;
   const EvictionSink& sink_;
   InsertCounts counted_;
+  uint32_t claimed_ = 0;   // The first victims, which have their new scores already.
   bool recalled_ = false;  // Whether `refused_uses` is filled in.
 };
 

@@ -48,8 +48,35 @@ class ShortlistEviction {
     }
   }
 
+  /// Begins a take() of n rows that cannot fail, for new keys under kLru. It gives a victim their
+  /// score in the very access that checks it, and calls claimed(j, row, its old score). Returns how
+  /// many it has listed, which may be none.
+  template <class Claimed>
+  EMBERKV_SHARED uint32_t claim(uint32_t n, RowNumber* victims, const Claimed& claimed) {
+    const uint32_t window = lesser(n, list_.size - list_.next);
+    if (window <= kCachedScores || list_.shift != 0 || holds() != nullptr) return 0;
+    const uint32_t* listed_keys = keys() + list_.next;
+    const RowNumber* listed = rows() + list_.next;
+    uint32_t* is_claimed = spare();
+    list_.next += window;
+    team_.for_each(window, [&](size_t i) {
+      if (i == 0) pool_.shortlist.next = list_.next;
+      const Score listed_score = list_.score_of(listed_keys[i]);
+      is_claimed[i] = exchange_if(&pool_.scores[listed[i]], listed_score, pool_.clock) ? 1 : 0;
+    });
+    return static_cast<uint32_t>(team_.scan(
+        window, [=](size_t i) -> uint64_t { return is_claimed[i]; },
+        [&](size_t i, uint64_t, uint64_t j) {
+          victims[j] = listed[i];
+          claimed(static_cast<uint32_t>(j), listed[i], list_.score_of(listed_keys[i]));
+        }));
+  }
+
  private:
+  /// So many stay in a GPU's cache from their check until they change, and claiming only costs.
+  static constexpr uint32_t kCachedScores = kOnGpu ? 1U << 18 : 0;
   static constexpr uint32_t kSamples = 8192;
+  static constexpr uint32_t kScoresAhead = 256;
   static constexpr uint32_t kSlack = 16;  // Entries that a window has beyond those likely needed.
 
   EMBERKV_SHARED uint32_t* keys() const { return pool_.free_rows + list_.keys_at; }
@@ -165,8 +192,13 @@ class ShortlistEviction {
   EMBERKV_SHARED void gather(const Listable& listable, Threshold threshold, uint32_t room) {
     const Score highest = list_.highest = lesser(threshold.high, listable.now - 1);
     const Pairs<uint32_t> to{in_global(keys()), in_global(rows())};
+    const size_t last = pool_.capacity - 1;
+    const auto in_order = [=](size_t row) {
+      prefetch_on_gpu(&listable.scores[lesser(row + kScoresAhead, last)]);
+      return listable(row);
+    };
     list_.size =
-        apply_threshold(team_, pool_.capacity, threshold, listable, [=](size_t row, uint32_t j) {
+        apply_threshold(team_, pool_.capacity, threshold, in_order, [=](size_t row, uint32_t j) {
           if (j >= room) return;
           const Score distance = highest - in_global(listable.scores)[row];
           to.keys[j] = ~static_cast<uint32_t>(distance);

@@ -24,7 +24,7 @@ struct MatchesFilter : Filter {
 
 struct OlderThan {
   EMBERKV_SHARED bool operator()(const Root& root, RowNumber row) const {
-    return root.pool.age(row) > age;
+    return root.pool.age(row, root.pool.scores[row]) > age;
   }
 
   bool operator()(const StoredEntry& entry, const Pool& pool) const {

@@ -67,7 +67,8 @@ struct RemoveVictims {
   EMBERKV_SHARED void operator()(Team& team) const {
     VictimAges& ages = root->counters.victim_ages;
     team.for_each(n, [&](size_t j) {
-      ages.note(static_cast<uint32_t>(j), root->pool, root->pool.freed(j) = victims[j]);
+      const RowNumber row = root->pool.freed(j) = victims[j];
+      ages.note(static_cast<uint32_t>(j), root->pool, row, root->pool.scores[row]);
     });
     unlink_freed(team, *root, n);
     team.finish([&] {

@@ -41,20 +41,24 @@ struct UseResident : Write {
 
 /// Hears from the pool of the keys that end up outside the table.
 struct EvictionSink {
-  EMBERKV_SHARED void evict(uint32_t j, RowNumber row, Key key) const {
-    if (out.keys != nullptr) hand_back(j, key, root->pool.scores[row], root->rows.address(row));
-    root->counters.victim_ages.note(j, root->pool, row);
+  EMBERKV_SHARED void evict_score(uint32_t j, RowNumber row, Score score) const {
+    if (out.scores != nullptr) out.scores[j] = score;
+    root->counters.victim_ages.note(j, root->pool, row, score);
+  }
+
+  EMBERKV_SHARED void evict_key(uint32_t j, RowNumber row, Key key) const {
+    if (out.keys != nullptr) hand_back(j, key, root->rows.address(row));
     root->index.unlink(key, row);
   }
 
   EMBERKV_SHARED void refuse(uint32_t j, uint32_t position, Score score) const {
     if (out.keys == nullptr) return;
-    hand_back(j, batch_keys[position], score, batch_rows + size_t{position} * root->rows.row_bytes);
+    if (out.scores != nullptr) out.scores[j] = score;
+    hand_back(j, batch_keys[position], batch_rows + size_t{position} * root->rows.row_bytes);
   }
 
-  EMBERKV_SHARED void hand_back(uint32_t j, Key key, Score score, const std::byte* row) const {
+  EMBERKV_SHARED void hand_back(uint32_t j, Key key, const std::byte* row) const {
     out.keys[j] = key;
-    if (out.scores != nullptr) out.scores[j] = score;
     if (out.rows != nullptr) evicted_rows[j] = row;
   }
 

@@ -157,6 +157,13 @@ EMBERKV_SHARED inline void prefetch_line([[maybe_unused]] const void* address) {
 #endif
 }
 
+/// The same for a GPU, whose threads can be too few to hide it.
+EMBERKV_SHARED inline void prefetch_on_gpu([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+#endif
+}
+
 // Atomics are relaxed, because only the end of a pass orders anything. Each returns the old value.
 
 /// Reads a word that other threads of this pass may be changing. The value may be stale.
@@ -273,11 +280,24 @@ EMBERKV_SHARED inline uint32_t atomic_compare_swap(uint32_t* word, uint32_t expe
 }
 
 /// For a word that no other thread uses. A GPU does this faster than a load and then a store.
-EMBERKV_SHARED inline int64_t exchange(int64_t* word, int64_t value) {
+template <class Word>
+EMBERKV_SHARED Word exchange(Word* word, Word value) {
+  static_assert(sizeof(Word) == sizeof(unsigned long long));
 #ifdef __CUDA_ARCH__
-  return static_cast<int64_t>(atomicExch(reinterpret_cast<unsigned long long*>(word), value));
+  return static_cast<Word>(atomicExch(reinterpret_cast<unsigned long long*>(word), value));
 #else
   return std::exchange(*word, value);
+#endif
+}
+
+/// The same, if the word is as expected. Returns whether it was.
+EMBERKV_SHARED inline bool exchange_if(uint64_t* word, uint64_t expected, uint64_t value) {
+#ifdef __CUDA_ARCH__
+  return atomicCAS(reinterpret_cast<unsigned long long*>(word), expected, value) == expected;
+#else
+  if (*word != expected) return false;
+  *word = value;
+  return true;
 #endif
 }
 

@@ -110,8 +110,8 @@ struct Pool {
   }
 
   /// How long ago a key was last used: in epochs if the table has any, and else in ticks.
-  EMBERKV_SHARED uint64_t age(RowNumber row) const {
-    return epochs != nullptr ? age_of(0, epochs[row]) : age_of(scores[row], 0);
+  EMBERKV_SHARED uint64_t age(RowNumber row, Score score) const {
+    return age_of(score, epochs != nullptr ? epochs[row] : 0);
   }
 
   EMBERKV_SHARED uint64_t age_of(Score score, uint32_t tracked_epoch) const {

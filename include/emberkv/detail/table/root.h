@@ -11,9 +11,9 @@ struct VictimAges {
   static constexpr uint32_t kOneIn = 256;  // Of a call's victims, beginning with the first.
   static constexpr uint64_t kEnough = 8;
 
-  EMBERKV_SHARED void note(uint32_t j, const Pool& pool, RowNumber row) {
+  EMBERKV_SHARED void note(uint32_t j, const Pool& pool, RowNumber row, Score score) {
     constexpr uint64_t kOldest = uint64_t{1} << 41;  // So that no call overflows the sum.
-    if (j % kOneIn == 0) atomic_add(&sum, lesser(pool.age(row), kOldest));
+    if (j % kOneIn == 0) atomic_add(&sum, lesser(pool.age(row, score), kOldest));
   }
 
   EMBERKV_SHARED void end_call(uint32_t victims) {

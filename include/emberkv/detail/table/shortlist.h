@@ -23,6 +23,9 @@ struct Shortlist {
     return ~static_cast<uint32_t>((highest - score) >> shift);
   }
 
+  /// Only if `shift` is 0.
+  EMBERKV_SHARED Score score_of(uint32_t key) const { return highest - ~key; }
+
   // The list lies in the first `words` of the pool's free stack, which a full table does not use.
   uint32_t words;
   uint32_t keys_at;
