@@ -157,7 +157,7 @@ class Insertion {
         sink_.evict_score(j, row, score);
       });
     }
-    return claimed_ == n || list.take(n - claimed_, scratch_.victims + claimed_);
+    return list.take(n - claimed_, scratch_.victims + claimed_);
   }
 
   EMBERKV_SHARED void hold_contest(uint32_t excess) {
@@ -227,25 +227,32 @@ class Insertion {
     const uint32_t n = counted_.inserted;
     const uint32_t free_count = pool_.free_count();
     team_.for_each(size_t{2} * n, [&](size_t item) {
-      const auto j = static_cast<uint32_t>(item < n ? item : item - n);
-      const uint32_t position = scratch_.new_keys[j];
-      const bool is_free = j < free_count;
-      const RowNumber row = is_free ? pool_.next_free(j) : scratch_.victims[j - free_count];
-      if (item < n) {
-        if (is_free) {
-          pool_.scores[row] = score_of(position);
-          pool_.holds[row] = 0;
-        } else if (j - free_count >= claimed_) {
-          sink_.evict_score(j - free_count, row, exchange(&pool_.scores[row], score_of(position)));
-        }
-        pool_.record_epoch(row);
-        batch_.rows[position] = row;
-      } else if (is_free) {
-        pool_.keys[row] = batch_.key(position);
-      } else {
-        sink_.evict_key(j - free_count, row, exchange(&pool_.keys[row], batch_.key(position)));
-      }
+      const auto j = static_cast<uint32_t>(item);
+      j < n ? give_score(j, free_count) : give_key(j - n, free_count);
     });
+  }
+
+  EMBERKV_SHARED void give_score(uint32_t j, uint32_t free_count) const {
+    const uint32_t position = scratch_.new_keys[j];
+    const RowNumber row = j < free_count ? pool_.next_free(j) : scratch_.victims[j - free_count];
+    if (j < free_count) {
+      pool_.holds[row] = 0;
+      pool_.scores[row] = score_of(position);
+    } else if (j - free_count >= claimed_) {
+      sink_.evict_score(j - free_count, row, exchange(&pool_.scores[row], score_of(position)));
+    }
+    pool_.record_epoch(row);
+    batch_.rows[position] = row;
+  }
+
+  EMBERKV_SHARED void give_key(uint32_t j, uint32_t free_count) const {
+    const Key key = batch_.key(scratch_.new_keys[j]);
+    if (j < free_count) {
+      pool_.keys[pool_.next_free(j)] = key;
+    } else {
+      const RowNumber row = scratch_.victims[j - free_count];
+      sink_.evict_key(j - free_count, row, exchange(&pool_.keys[row], key));
+    }
   }
 
   Team& team_;
