@@ -15,18 +15,17 @@
 #include "src/embedding/backlog.h"
 #include "src/embedding/passes/copying.h"
 #include "src/embedding/passes/folding.h"
-#include "src/embedding/passes/step_scratch.h"
-#include "src/embedding/passes/update.h"
-#include "src/embedding/reading.h"
-#include "src/embedding/receipts.h"
+#include "src/embedding/stepping.h"
 
 namespace emberkv::detail {
 
 template <class Backend>
-class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
-  using Base = ReadingEmbeddings<Backend>;
+class FusedEmbeddings final : public SteppingEmbeddings<Backend> {
+  using Base = SteppingEmbeddings<Backend>;
   using Queue = typename Backend::Queue;
+  using Base::needs_of, Base::send_batch_layout, Base::check_may_insert, Base::take_scratch;
   using Base::options_, Base::tables_, Base::upload_;
+  using Base::run_phases, Base::place, Base::update;
   using typename Base::CheckedGuard;
   using typename Base::ForStores;
 
@@ -35,8 +34,6 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
 
   ~FusedEmbeddings() override {
     tables_[0].when_idle([&](Stream stream) {
-      scratch_.release(stream);
-      early_runs_.release(stream);
       for (Scratch& copy : copies_) copy.release(stream);
     });
   }
@@ -48,10 +45,7 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     const Record record = this->record_on(guard, call, tape, call.contents());
     const bool all_resident = this->use_stores(guard, call, ForStores::kAdd);  // No step evicts.
     this->pool(guard, input, call, record, false);
-    if (!all_resident) return kNoReceipt;
-    const Receipt receipt = receipts_.issue(this->departures());
-    if (groups_early_ && backlog_.empty()) group_early(guard, call, record, receipt);
-    return receipt;
+    return all_resident ? this->issue_receipt(guard, call, record) : kNoReceipt;
   }
 
   void forward(const Input& input, const Matrices& outputs, Tape tape, Stream stream) override {
@@ -194,8 +188,6 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     bool has_runs;
   };
 
-  // Keeping.
-
   void add_to_backlog(const CheckedGuard& guard, const CallFeatures& call, const Record& record,
                       bool uses, Receipt receipt = kNoReceipt) {
     check_totals(guard, backlog_.ids() + call.size(), 0);
@@ -232,40 +224,12 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     forget_grouping();
   }
 
+  void before_scratch_is_reused() override { forget_grouping(); }
   void before_roles_change() override { forget_grouping(); }  // Its sums leave out frozen tables.
 
   void before_rows_move(const CheckedGuard& guard) override {
     Base::before_rows_move(guard);
     forget_grouping();  // Its scratch may not suit a table that gains a tier.
-  }
-
-  /// A forward that has waited leaves the device idle until the host has caught up. The step's sort
-  /// fills that time.
-  void group_early(const CheckedGuard& guard, const CallFeatures& call, Record record,
-                   Receipt receipt) {
-    const size_t n = call.size();
-    grouped_early_ = kNoReceipt;
-    record.runs = runs_in(tables_[0].borrow(early_runs_, guard, 2 * n * sizeof(uint32_t)), n);
-    TapeContents contents = call.contents();
-    contents.runs = true;
-    const StepNeeds needs = needs_of(guard, call, {true, false, false});
-    StepScratch scratch = take_scratch(guard, [&](Arena& arena) {
-      return StepScratch::lay_out<Queue>(arena, call, this->step_on(record), contents, needs);
-    });
-    send_batch_layout(guard, call, scratch);
-    run_phases(guard, call, scratch, {true});
-    grouped_early_ = receipt;
-  }
-
-  static Pairs<uint32_t> runs_in(std::byte* memory, size_t n) {
-    auto* words = reinterpret_cast<uint32_t*>(memory);
-    return {words, words + n};
-  }
-
-  /// Whether the backlog is just what group_early() could have been given last.
-  bool keeps_latest_read() const {
-    return receipts_.is_latest(backlog_.receipt()) && !backlog_.needs_merging() &&
-           !backlog_.contents().uses;
   }
 
   /// A norm and the step after it share this work.
@@ -274,15 +238,16 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     if (prepared_) return *prepared_;
     const bool merges = backlog_.needs_merging();
     const CallFeatures& call = merges ? backlog_.merge() : backlog_[0].call;
-    groups_early_ = keeps_latest_read();
     TapeContents contents = backlog_.contents();
-    contents.runs = groups_early_ && backlog_.receipt() == grouped_early_;
+    const Pairs<uint32_t> early_runs =
+        this->ask_for_early_runs(merges || contents.uses ? kNoReceipt : backlog_.receipt());
+    contents.runs = early_runs.keys != nullptr;
     StepNeeds needs = needs_of(guard, call, {true, backlog_.uses_ids(), true});
     needs.sums_twice = sums_twice;
     if (merges) needs.upload_bytes += backlog_.merge_bytes();
     StepScratch scratch = take_scratch(guard, [&](Arena& arena) {
       Record record = backlog_[0].record;
-      if (contents.runs) record.runs = runs_in(early_runs_.data(), call.size());
+      if (contents.runs) record.runs = early_runs;
       if (merges)
         record = Record(arena, call.size(), call.batch_layout().fields().size(), contents);
       return StepScratch::lay_out<Queue>(arena, call, this->step_on(record), contents, needs);
@@ -335,102 +300,13 @@ class FusedEmbeddings final : public ReadingEmbeddings<Backend> {
     forget_backlog();
   }
 
-  // Running.
-
-  StepNeeds needs_of(const CheckedGuard& guard, const CallFeatures& call, StepNeeds needs) const {
-    needs.upload_bytes = Upload::bytes_for(call);
-    needs.only_lru = this->only_lru_;
-    needs.rebalances = this->tiered_tables(guard, call).possible;
-    return needs;
-  }
-
-  template <class LayOut>
-  StepScratch take_scratch(const CheckedGuard& guard, const LayOut& lay_out) {
-    forget_grouping();
-    Arena arena(tables_[0].borrow(scratch_, guard, measure(lay_out)));
-    return lay_out(arena);
-  }
-
-  void send_batch_layout(const CheckedGuard& guard, const CallFeatures& call,
-                         StepScratch& scratch) {
-    upload_.begin(scratch.upload);
-    scratch.step.batch_layout = upload_.put(call, scratch.step.record);
-    upload_.send(guard.queue());
-  }
-
-  void check_may_insert(const CheckedGuard& guard, const CallFeatures& call) const {
-    for (size_t s = 0; this->may_grow_ && s < call.batch_layout().slice_count(); ++s) {
-      tables_[call.batch_layout().table_of(s)].check_may_insert(guard, guard);
-    }
-  }
-
-  void run_phases(const CheckedGuard& guard, const CallFeatures& call, const StepScratch& scratch,
-                  const Phases& phases) const {
-    // A block sorts a small slice fastest alone. LRU seldom has to go through the whole pool.
-    constexpr size_t kSmallSlice = 4096;
-    constexpr size_t kIdsAThread = 4;
-    const size_t slices = call.batch_layout().slice_count();
-    const size_t ids = call.size() > slices * kSmallSlice ? call.size() : 0;
-    const bool ages = phases.places && scratch.step.uses_ids && !this->only_lru_;
-    guard.queue().run_teams(slices, team_work(ids / kIdsAThread, ages ? this->max_capacity_ : 0),
-                            PlaceRuns{scratch.step, phases});
-  }
-
-  /// Gives each run its row.
-  void place(const CheckedGuard& guard, const CallFeatures& call, const StepScratch& scratch,
-             Phases phases) {
-    const Queue& queue = guard.queue();
-    const BatchLayout& batch_layout = call.batch_layout();
-    const Upsert& step = scratch.step;
-    const size_t slices = batch_layout.slice_count();
-    if (step.uses_ids && this->may_grow_) {
-      if (std::exchange(phases.groups, false)) run_phases(guard, call, scratch, {true});
-      for (size_t s = 0; s < slices; ++s) {
-        tables_[batch_layout.table_of(s)].grow_to_fit(
-            guard, call.most_ids(batch_layout.fields_of(s)), IsNewId{step, s}, scratch.counts);
-      }
-    }
-    run_phases(guard, call, scratch, phases);
-    if (!step.uses_ids) return;
-
-    const TieredTables tiered = this->tiered_tables(guard, call);
-    if (!tiered.present) return;
-    fill(queue, scratch.rebalance.swaps, call.size(), Transfer{});
-    queue.run_teams(slices, call.size(), RebalanceTable{step, scratch.rebalance});
-    scratch.order.on(queue, TableOfEntry{step})
-        .transfer(call.size(), tiered.strides, scratch.rebalance);
-  }
-
-  void update(const CheckedGuard& guard, const CallFeatures& call, const StepScratch& scratch,
-              const Phases& phases, Receipt receipt = kNoReceipt) {
-    if (receipt != kNoReceipt && receipts_.is_valid(receipt, this->departures())) {
-      this->check_may_use_stores(guard);
-    } else {
-      this->use_stores(guard, call, scratch.step,
-                       scratch.step.uses_ids ? ForStores::kAdd : ForStores::kRead);
-    }
-    place(guard, call, scratch, phases);
-    for (const DimGroup& dim_group : call.batch_layout().dim_groups()) {
-      update_rows(guard.queue(), call, scratch.step, dim_group,
-                  tables_.trainers()[dim_group.first_table].element_type,
-                  this->slots_[dim_group.number], scratch.for_sums);
-    }
-  }
-
   // Guarded by the tables' lock.
-  Scratch scratch_{tables_[0].memory()};
   Backlog backlog_;
   Backlog other_backlog_;
   uint64_t backlog_capture_ = 0;
   std::deque<Scratch> copies_;  // Under `accumulate`, one for each backward in the backlog.
   std::optional<Prepared> prepared_;
   std::vector<DistinctIds> distinct_;  // Empty unless the grouped runs are numbered.
-
-  // For tables with stores.
-  Receipts receipts_;
-  bool groups_early_ = false;  // Whether the last step could have used that.
-  Receipt grouped_early_ = kNoReceipt;
-  Scratch early_runs_{tables_[0].memory()};
 };
 
 }  // namespace emberkv::detail
