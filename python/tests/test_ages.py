@@ -11,7 +11,7 @@ from support import step_on
 import emberkv
 from emberkv.torch import Embedding, Publisher, Replica
 
-TODAY, DAY = 1_798_675_200, 86_400
+TODAY, DAY, HOUR = 1_798_675_200, 86_400, 3600
 
 
 def train_on(module, *ids):
@@ -145,12 +145,31 @@ def test_ids_trained_after_an_old_checkpoints_load_are_not_as_old_as_it(
 
 
 @pytest.mark.parametrize("stored", [False, True])
-def test_a_run_that_resumes_within_a_day_has_the_ages_of_an_unbroken_one(device, tmp_path, stored):
+def test_a_run_that_resumes_within_an_hour_has_the_ages_of_an_unbroken_one(
+    device, tmp_path, stored
+):
     unbroken = aged(device)
     train_on(unbroken, 2, 4)
     for module in (unbroken, resumed(device, tmp_path, stored)):
-        module.table.set_epoch(TODAY + DAY)
-        assert [module.table.expire(age) for age in (DAY, DAY - 1)] == [1, 3]
+        module.table.set_epoch(TODAY + HOUR)
+        assert [module.table.expire(age) for age in (HOUR, HOUR - 1)] == [1, 3]
+
+
+def test_a_pause_of_hours_expires_no_id_that_was_trained_after_it(device, tmp_path):
+    module = resumed(device, tmp_path, stored=False)
+    module.table.set_epoch(TODAY + 2 * HOUR)
+    module.table.expire(HOUR)
+    assert keys_of(module) == [2, 4]
+
+
+def test_a_pretrained_padding_row_is_neither_evicted_nor_expired(device):
+    options = {"padding_idx": 0, "capacity": 5, "track_age": True, "optimizer": emberkv.SGD()}
+    module = Embedding.from_pretrained(torch.ones(5, 2, device=device), freeze=False, **options)
+    for step in range(10):
+        module.table.set_epoch(TODAY + step)
+        train_on(module, 0, 10 + step)
+    module.table.expire(0)
+    assert keys_of(module) == [0, 19]
 
 
 def test_a_merge_leaves_an_id_its_later_use_while_the_time_is_unknown(device, tmp_path):

@@ -14,7 +14,7 @@ enum class EpochSource : uint8_t { kProgram, kSaved };
 
 struct SetEpoch {
   /// After a pause up to this long, a resumed run gives its keys the ages that an unbroken one has.
-  static constexpr uint32_t kShortPause = 86'400;
+  static constexpr uint32_t kShortPause = 3600;
 
   EMBERKV_SHARED bool dates_keys(const Pool& pool) const {
     return pool.epochs != nullptr && source == EpochSource::kProgram && is_unix_time(epoch) &&
