@@ -80,6 +80,14 @@ TEST_P(Age, OfVictimsFollowsHowFastTheTableTurnsOver) {
   EXPECT_THAT(after(30, 100), Optional(9));
 }
 
+TEST_P(Age, OfVictimsIsUnknownUntilTheFirstEpochIsSet) {
+  Options tracking = options(1, 1);
+  tracking.track_age = true;
+  Driver driver(tracking);
+  for (const Key key : {1, 2}) driver.insert({key});
+  EXPECT_EQ(driver.table.statistics().victim_age, std::nullopt);
+}
+
 TEST_P(Age, OfVictimsCountsEpochsIfThereAreAny) {
   for (const bool tracks : {false, true}) {
     Options lfu = options(1, 1, Policy::kLfu);

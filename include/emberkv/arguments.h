@@ -159,7 +159,7 @@ struct Statistics {
   /// How long the keys that inserts evicted lately had gone unused, in the units of expire(). If
   /// your keys come back after longer than this, the table is too small. It is the mean of a sample
   /// from the last 16 calls that evicted, or fewer if they were large. It is empty until the first
-  /// eviction, and in a table that cannot expire keys.
+  /// eviction, while a table with epochs is at epoch 0, and in a table that cannot expire keys.
   std::optional<double> victim_age = {};
 
   StoreStatistics store = {};

@@ -57,7 +57,8 @@ class Statistics:
         host_tier: The rows beyond it, in host memory.
         victim_age: How long the keys that inserts evicted lately had gone unused, on average, in
             the units of expire(). If your keys come back after longer than this, the table is too
-            small. It is None until the first eviction, and if the table cannot expire keys.
+            small. It is None until the first eviction, while a table with epochs is at epoch 0,
+            and if the table cannot expire keys.
         store: The traffic to and from its store.
     """
 

@@ -151,7 +151,8 @@ class WholeTableCalls : public InternalTable<Backend> {
     statistics.hbm_tier.bytes_moved_in = statistics.host_tier.bytes_moved_in =
         statistics_copy.counters.swaps * stride;
     const VictimAges& ages = statistics_copy.counters.victim_ages;
-    if (has_ages(options_) && ages.count + ages.earlier_count > 0) {
+    const bool time_passes = has_epochs(options_) ? statistics_copy.epoch > 0 : has_ages(options_);
+    if (time_passes && ages.count + ages.earlier_count > 0) {
       statistics.victim_age = static_cast<double>(ages.sum + ages.earlier_sum) /
                               static_cast<double>(ages.count + ages.earlier_count);
     }

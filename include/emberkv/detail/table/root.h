@@ -50,6 +50,7 @@ struct Baseline {
 
 /// What statistics() reads, copied while it has the lock.
 struct StatisticsCopy {
+  uint32_t epoch;
   uint32_t size;
   Counters counters;
 };
