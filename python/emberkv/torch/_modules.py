@@ -81,7 +81,7 @@ class _OneTable(TablesModule):
             if self.padding_idx is not None:  # No step counts as a use of it.
                 is_padding = (some_keys == self.padding_idx).to(some_rows.device)
                 if some_rows[is_padding].any():
-                    table.pin([self.padding_idx])
+                    table.pin(on_device.new_tensor([self.padding_idx], dtype=torch.int64))
         self._engine.note_rows_replaced()
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
