@@ -68,17 +68,7 @@ struct UpdateRow {
     }
     const Rows& rows = *in_global(opened.rows);
     std::byte* address = rows.address(row);
-    const Job job{address, rows.state_of(row, address), opened.table, noise};
-    if (has_short_rows() && !rows.in_host_tier(address)) {
-      prefetch_on_gpu(job.to);
-      if (job.has(Job::kRowwise | Job::kHasFirst)) prefetch_on_gpu(job.state);
-    }
-    return job;
-  }
-
-  /// Of a cache line at most. The loads of longer ones keep a GPU's memory busy by themselves.
-  EMBERKV_SHARED bool has_short_rows() const {
-    return pieces * sizeof(typename Format::Elements) <= 128;
+    return {address, rows.state_of(row, address), opened.table, noise};
   }
 
   EMBERKV_SHARED Held load(const Job& job, uint32_t piece) const {
