@@ -15,6 +15,13 @@
 #include "emberkv/detail/table/pool.h"
 #include "src/pool/selection.h"
 
+// For Blackwell, ptxas runs out of predicate registers in a kernel that has the refill inlined.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+#define EMBERKV_RARE_ON_BLACKWELL EMBERKV_RARE
+#else
+#define EMBERKV_RARE_ON_BLACKWELL
+#endif
+
 namespace emberkv::detail {
 
 template <class Team>
@@ -150,7 +157,7 @@ class ShortlistEviction {
   };
 
   /// The new list has at least n rows, if there are so many.
-  EMBERKV_SHARED void refill(Score pinned_from, uint32_t n) {
+  EMBERKV_SHARED EMBERKV_RARE_ON_BLACKWELL void refill(Score pinned_from, uint32_t n) {
     const Listable listable{pool_.scores, holds(), pool_.score_now(), pinned_from};
     const uint32_t room = pool_.size / 5;
     const Score lowest = list_.size > 0 ? lesser(list_.lowest, pinned_from) : 0;
