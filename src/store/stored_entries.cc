@@ -205,10 +205,7 @@ void StoredEntries::renew_state(std::size_t state_bytes) {
   state_since_ = ++now_;
 }
 
-void StoredEntries::date_undated(std::uint32_t epoch) {
-  datings_.push_back({now_ + 1, epoch});
-  ++now_;
-}
+void StoredEntries::date_undated(std::uint32_t epoch) { datings_.push_back({++now_, epoch}); }
 
 std::shared_ptr<StoreBaseline> StoredEntries::begin_baseline() {
   const auto kept = complete_baselines();
