@@ -42,12 +42,15 @@ TEST_P(Age, AnLfuTableForgetsAFavouriteThatWasNotSeenForThirtyDays) {
 }
 
 TEST_P(Age, KeysFromBeforeTheFirstUnixTimeAreNotFrom1970) {
-  Driver driver(with_ages(options(10)));
-  driver.insert({1});
-  driver.table.set_epoch(kToday);
-  EXPECT_EQ(expire(driver, 0), 0U);
-  driver.table.set_epoch(kToday + 1);
-  EXPECT_EQ(expire(driver, 0), 1U);
+  for (const Options& aging : {with_ages(options(10)), options(10, 1, Policy::kEpochLru),
+                               options(10, 1, Policy::kEpochLfu)}) {
+    Driver driver(aging);
+    driver.insert({1});
+    driver.table.set_epoch(kToday);
+    EXPECT_EQ(expire(driver, 0), 0U);
+    driver.table.set_epoch(kToday + 1);
+    EXPECT_EQ(expire(driver, 0), 1U);
+  }
 }
 
 TEST_P(Age, ACountedEpochIsNoTimeEither) {

@@ -270,8 +270,8 @@ class HashTable {
   /// Sets the epoch that later uses record, such as a day's number or the Unix time in seconds. It
   /// starts at 0. Throws InvalidArgument without Options::track_age or an epoch policy.
   ///
-  /// With `track_age`, the keys that were used before the first Unix time (10^9 or more) count as
-  /// used at that time, and not in 1970 or at the time of an old checkpoint: see docs/contract.md.
+  /// The keys that were used before the first Unix time (10^9 or more) count as used at that time,
+  /// and not in 1970. For the uses that follow a load, see "Ages" in docs/contract.md.
   void set_epoch(std::uint32_t epoch, Stream stream = nullptr) { core_->set_epoch(epoch, stream); }
 
   /// Waits for the stream, and returns how many keys are in the table.

@@ -145,21 +145,54 @@ def test_ids_trained_after_an_old_checkpoints_load_are_not_as_old_as_it(
 
 
 @pytest.mark.parametrize("stored", [False, True])
-def test_a_run_that_resumes_within_an_hour_has_the_ages_of_an_unbroken_one(
-    device, tmp_path, stored
+@pytest.mark.parametrize("resumes", [1, 2])
+def test_a_resumed_run_whose_epochs_keep_their_beat_has_the_ages_of_an_unbroken_one(
+    device, tmp_path, stored, resumes
 ):
     unbroken = aged(device)
     train_on(unbroken, 2, 4)
-    for module in (unbroken, resumed(device, tmp_path, stored)):
-        module.table.set_epoch(TODAY + HOUR)
-        assert [module.table.expire(age) for age in (HOUR, HOUR - 1)] == [1, 3]
+    broken = resumed(device, tmp_path / "first", stored)
+    if resumes == 2:
+        broken.save(tmp_path / "second")
+        broken = Embedding.load(tmp_path / "second", device=device, capacity=10)
+    for module in (unbroken, broken):
+        module.table.set_epoch(TODAY + DAY)
+        assert [module.table.expire(age) for age in (DAY, DAY - 1)] == [1, 3]
 
 
-def test_a_pause_of_hours_expires_no_id_that_was_trained_after_it(device, tmp_path):
+@pytest.mark.parametrize("pause", [1, HOUR, 2 * HOUR, 30 * DAY])
+def test_no_pause_expires_an_id_that_was_trained_after_it(device, tmp_path, pause):
     module = resumed(device, tmp_path, stored=False)
-    module.table.set_epoch(TODAY + 2 * HOUR)
-    module.table.expire(HOUR)
+    module.table.set_epoch(TODAY + pause)
+    module.table.expire(0)
     assert keys_of(module) == [2, 4]
+
+
+def test_a_job_that_runs_at_regular_times_has_no_beat_to_keep(device, tmp_path):
+    aged(device).save(tmp_path)
+    for month in (1, 2, 3):
+        module = Embedding.load(tmp_path, device=device)
+        train_on(module, 10 + month)
+        module.table.set_epoch(TODAY + month * 30 * DAY)
+        module.table.expire(DAY)
+        assert keys_of(module) == [10 + month]
+        module.save(tmp_path)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("policy", ["epoch_lru", "epoch_lfu"])
+def test_keys_of_epoch_0_age_from_the_first_time_also_after_a_load(
+    device, tmp_path, policy, stored
+):
+    options = {"capacity": 1, "store": DictStore()} if stored else {"capacity": 10}
+    table = emberkv.HashTable(dim=1, policy=policy, device=device, **options)
+    for key in range(3):
+        table.insert_or_assign([key], [[1.0]])
+    table.set_epoch(TODAY)
+    table.set_epoch(TODAY + DAY)
+    table.save(tmp_path)
+    for each in (table, emberkv.HashTable.load(tmp_path, device=device, capacity=10)):
+        assert [each.expire(age) for age in (DAY, DAY - 1)] == [0, 3]
 
 
 def test_a_pretrained_padding_row_is_neither_evicted_nor_expired(device):

@@ -46,6 +46,24 @@ TEST_P(Format1, AgesAndRefusedUsesOpenWhole) {
   EXPECT_EQ(table.insert({5}).scores, Scores{3});
 }
 
+// In both tables key 1 was used in epoch 0, and key 2 a day after the first Unix time. The first
+// has track_age, and the second an epoch policy.
+TEST_P(Format1, TheBeatOfTheEpochsAndTheFirstTimeOpenWhole) {
+  constexpr std::uint32_t kDay = 86'400;
+  for (const char* name : {"epoch_step", "first_time"}) {
+    Table table(load_table<std::int32_t>(kFixtures + name, {}, {device()}));
+    table.insert({3});
+    table.table.set_epoch(1'800'000'000 + 2 * kDay);
+    const auto keys_of_age = [&](std::uint32_t age) {
+      table.run([&](Stream on) { table.table.expire(age, nullptr, on); });
+      return table.sorted_keys();
+    };
+    EXPECT_EQ(keys_of_age(2 * kDay), (Keys{1, 2, 3})) << name;
+    EXPECT_EQ(keys_of_age(2 * kDay - 1), (Keys{2, 3})) << name;
+    EXPECT_EQ(keys_of_age(kDay - 1), Keys{}) << name;
+  }
+}
+
 // Keys 0 to 5 went one by one through a table of capacity 2. Each row is its key.
 TEST_P(Format1, ATableThatHadAStoreOpensWhole) {
   Table table(load_table<std::int32_t>(kFixtures + "store", {}, {device()}));

@@ -127,6 +127,8 @@ void members(Json& json, Part& x) {
   json("size", v.size)("capacity", v.capacity)("max_capacity", x.max_capacity);
   json("clock", v.clock)("epoch", v.epoch);
   json("uses_since_decay", v.uses_since_decay)("halvings", v.halvings);
+  unless_unset(json, "epoch_step", v.epoch_step);
+  unless_unset(json, "first_time", v.first_time);
   unless_unset(json, "store_owner", v.store_owner);
   if (json.trains) {
     json("steps", v.steps)("lr", v.lr)("admission_counters", x.admission_counters);

@@ -110,6 +110,7 @@ TableCounters Target::counters_after() const {
   TableCounters own = before_;
   own.clock = std::max(own.clock, saved.clock);
   own.epoch = std::max(own.epoch, saved.epoch);
+  own.first_time = own.epoch;  // Either side may have keys from before it knew the time.
   own.steps = std::max(own.steps, saved.steps);
   return own;
 }

@@ -33,6 +33,10 @@ struct SetCounters {
     pool.clock = counters.clock > 0 ? counters.clock : 1;
     pool.uses_since_decay = counters.uses_since_decay;
     pool.halvings = counters.halvings;
+    pool.epoch_step = counters.epoch_step;
+    if (is_unix_time(pool.epoch)) {
+      pool.first_time = counters.first_time != 0 ? counters.first_time : pool.epoch;
+    }
     pool.shortlist.forget();
     if (training.steps == nullptr) return;
     *training.steps = counters.steps;

@@ -84,7 +84,9 @@ class Session {
                            pool.clock,
                            pool.uses_since_decay,
                            pool.halvings,
-                           pool.epoch};
+                           pool.epoch,
+                           pool.epochs != nullptr ? pool.epoch_step : 0,
+                           pool.epochs != nullptr ? 0 : pool.first_time};
     if (const auto* backing = table.backing()) {
       counters.capacity = table.capacity_for_keys();
       counters.size += backing->statistics().size;

@@ -13,18 +13,15 @@ namespace emberkv::detail {
 enum class EpochSource : uint8_t { kProgram, kSaved };
 
 struct SetEpoch {
-  /// After a pause up to this long, a resumed run gives its keys the ages that an unbroken one has.
-  static constexpr uint32_t kShortPause = 3600;
-
   EMBERKV_SHARED bool dates_keys(const Pool& pool) const {
     return pool.epochs != nullptr && source == EpochSource::kProgram && is_unix_time(epoch) &&
            !is_unix_time(peek(&pool.use_epoch));
   }
 
+  /// A resumed run whose epochs keep their beat gives its keys the ages that an unbroken one has.
   EMBERKV_SHARED uint32_t date(const Pool& pool) const {
     const uint32_t saved = peek(&pool.epoch);
-    const bool resumes = is_unix_time(saved) && saved <= epoch && epoch - saved <= kShortPause;
-    return resumes ? saved : epoch;
+    return saved < epoch && epoch - saved == peek(&pool.epoch_step) ? saved : epoch;
   }
 
   template <class Team>
@@ -36,12 +33,23 @@ struct SetEpoch {
         if (!is_unix_time(pool.epochs[row])) pool.epochs[row] = their_date;
       });
     }
-    team.finish([&] {
-      const bool may_be_stale =
-          source == EpochSource::kSaved && is_unix_time(epoch) && !is_unix_time(pool.use_epoch);
-      poke(&pool.epoch, epoch);
-      if (!may_be_stale) poke(&pool.use_epoch, epoch);
-    });
+    team.finish([&] { advance(pool); });
+  }
+
+  EMBERKV_SHARED void advance(Pool& pool) const {
+    const bool knew_time = is_unix_time(pool.use_epoch);
+    if (!is_unix_time(epoch)) {
+      pool.first_time = 0;
+      poke(&pool.epoch_step, 0U);
+    } else if (pool.first_time == 0) {
+      pool.first_time = epoch;
+    }
+    if (source == EpochSource::kProgram && knew_time && epoch > pool.epoch) {
+      poke(&pool.epoch_step, epoch - pool.epoch);
+    }
+    const bool may_be_stale = source == EpochSource::kSaved && is_unix_time(epoch) && !knew_time;
+    poke(&pool.epoch, epoch);
+    if (!may_be_stale) poke(&pool.use_epoch, epoch);
   }
 
   Root* root;

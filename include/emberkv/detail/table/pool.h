@@ -99,9 +99,9 @@ struct Pool {
     if (epochs != nullptr) poke(&epochs[row], use_epoch);
   }
 
-  /// Whether a tracked epoch has yet to get its time: see src/table/passes/epochs.h.
-  EMBERKV_SHARED bool is_undated(uint32_t tracked_epoch) const {
-    return is_unix_time(epoch) && !is_unix_time(tracked_epoch);
+  /// Whether a use came before the table knew the time: see src/table/passes/epochs.h.
+  EMBERKV_SHARED bool is_undated(uint32_t epoch_of_use) const {
+    return is_unix_time(epoch) && !is_unix_time(epoch_of_use);
   }
 
   /// Between calls, no key's score is above this.
@@ -117,7 +117,8 @@ struct Pool {
   EMBERKV_SHARED uint64_t age_of(Score score, uint32_t tracked_epoch) const {
     if (epochs == nullptr && scores_are_clocks(policy)) return clock - 1 - score;
     if (epochs != nullptr && is_undated(tracked_epoch)) return 0;
-    const Score last_epoch = epochs != nullptr ? tracked_epoch : score >> 32;
+    uint32_t last_epoch = epochs != nullptr ? tracked_epoch : static_cast<uint32_t>(score >> 32);
+    if (is_undated(last_epoch)) last_epoch = first_time;
     return last_epoch < epoch ? epoch - last_epoch : 0;
   }
 
@@ -187,7 +188,9 @@ struct Pool {
   // changes them.
   uint32_t size;
   uint32_t epoch;
-  uint32_t use_epoch;  // What a use leaves in `epochs`: `epoch`, unless only a load has set that.
+  uint32_t use_epoch;   // What a use leaves in `epochs`: `epoch`, unless only a load has set that.
+  uint32_t epoch_step;  // Between the last two Unix times that one run set, or 0.
+  uint32_t first_time;  // The first Unix time, or 0. It dates the earlier epochs in scores.
   uint64_t clock;
   uint64_t uses_since_decay;
   uint64_t halvings;
