@@ -136,7 +136,7 @@ struct EmbeddingTable {
   std::size_t admission_counters = 0;
 
   /// An id that is never inserted or trained, and that bags leave out, also of their mean. Unpooled
-  /// it reads zeros, unless you have given it a row. Pin that, as no step counts as its use.
+  /// it reads zeros, unless you have given it a row. Training pins that row, so that it stays.
   std::optional<Key> padding_id = std::nullopt;
 };
 

@@ -42,7 +42,8 @@
 //                                  `total` is the sum of all pieces' measures.
 //
 // For a GPU, the sink says how many entries to have kInFlight, and both say how many kMoreRegisters
-// they need than the simplest.
+// they need than the simplest. A sink that kChangesTables gets fetch_ahead(job) well before its
+// loads, if it `fetches_ahead`.
 #pragma once
 
 #include "emberkv/detail/backend/passes.h"

@@ -23,7 +23,7 @@ template <class Backend>
 class FusedEmbeddings final : public SteppingEmbeddings<Backend> {
   using Base = SteppingEmbeddings<Backend>;
   using Queue = typename Backend::Queue;
-  using Base::needs_of, Base::send_batch_layout, Base::check_may_insert, Base::take_scratch;
+  using Base::needs_of, Base::send_batch_layout, Base::check_may_insert, Base::take_step_scratch;
   using Base::options_, Base::tables_, Base::upload_;
   using Base::run_phases, Base::place, Base::update;
   using typename Base::CheckedGuard;
@@ -60,7 +60,7 @@ class FusedEmbeddings final : public SteppingEmbeddings<Backend> {
     contents.scores = call.contents().scores;
     contents.uses = call.contents().uses;
     const StepNeeds needs = needs_of(guard, call, {true, true, false});
-    StepScratch scratch = take_scratch(guard, [&](Arena& arena) {
+    StepScratch scratch = take_step_scratch(guard, [&](Arena& arena) {
       if (contents.scores) record.scores = arena.take<Score>(call.size());
       if (contents.uses) record.uses = arena.take<uint32_t>(call.size());
       return StepScratch::lay_out<Queue>(arena, call, this->step_on(record), contents, needs);
@@ -85,7 +85,7 @@ class FusedEmbeddings final : public SteppingEmbeddings<Backend> {
       apply_backlog(guard, {}, {});
     } else {
       const StepNeeds needs = needs_of(guard, call, {false, false, true});
-      StepScratch scratch = take_scratch(guard, [&](Arena& arena) {
+      StepScratch scratch = take_step_scratch(guard, [&](Arena& arena) {
         return StepScratch::lay_out<Queue>(arena, call, this->step_on(record),
                                            TapeContents::for_forward(), needs);
       });
@@ -245,7 +245,7 @@ class FusedEmbeddings final : public SteppingEmbeddings<Backend> {
     StepNeeds needs = needs_of(guard, call, {true, backlog_.uses_ids(), true});
     needs.sums_twice = sums_twice;
     if (merges) needs.upload_bytes += backlog_.merge_bytes();
-    StepScratch scratch = take_scratch(guard, [&](Arena& arena) {
+    StepScratch scratch = take_step_scratch(guard, [&](Arena& arena) {
       Record record = backlog_[0].record;
       if (contents.runs) record.runs = early_runs;
       if (merges)

@@ -178,6 +178,7 @@ class EmbeddingsBase : public EmbeddingCore {
   size_t max_capacity_ = 0;
   bool may_grow_ = false;
   bool only_lru_ = true;
+  bool has_padding_ = false;
   const bool has_stores_ =
       std::any_of(descriptions_.begin(), descriptions_.end(),
                   [](const EmbeddingTable& table) { return table.options.store != nullptr; });
@@ -207,6 +208,7 @@ class EmbeddingsBase : public EmbeddingCore {
       may_have_tiers |= tables_[t].may_have_tiers();
       may_grow_ |= options.store == nullptr && options.capacity < options.max_capacity;
       max_capacity_ = std::max(max_capacity_, options.max_capacity);
+      has_padding_ |= descriptions_[t].padding_id.has_value();
       only_lru_ &= options.policy == Policy::kLru;
     }
     may_have_tiers_ = may_have_tiers;

@@ -41,7 +41,7 @@ class SteppingEmbeddings : public ReadingEmbeddings<Backend> {
   }
 
   template <class LayOut>
-  StepScratch take_scratch(const CheckedGuard& guard, const LayOut& lay_out) {
+  StepScratch take_step_scratch(const CheckedGuard& guard, const LayOut& lay_out) {
     before_scratch_is_reused();
     Arena arena(tables_[0].borrow(scratch_, guard, measure(lay_out)));
     return lay_out(arena);
@@ -79,6 +79,7 @@ class SteppingEmbeddings : public ReadingEmbeddings<Backend> {
     const BatchLayout& batch_layout = call.batch_layout();
     const Upsert& step = scratch.step;
     const size_t slices = batch_layout.slice_count();
+    if (step.uses_ids && this->has_padding_) queue.for_each(slices, PinPadding{step});
     if (step.uses_ids && this->may_grow_) {
       if (std::exchange(phases.groups, false)) run_phases(guard, call, scratch, {true});
       for (size_t s = 0; s < slices; ++s) {
@@ -109,7 +110,7 @@ class SteppingEmbeddings : public ReadingEmbeddings<Backend> {
     for (const DimGroup& dim_group : call.batch_layout().dim_groups()) {
       update_rows(guard.queue(), call, scratch.step, dim_group,
                   tables_.trainers()[dim_group.first_table].element_type,
-                  this->slots_[dim_group.number], scratch.for_sums);
+                  this->slots_[dim_group.number], this->may_have_tiers_, scratch.for_sums);
     }
   }
 
@@ -128,7 +129,7 @@ class SteppingEmbeddings : public ReadingEmbeddings<Backend> {
     TapeContents contents = call.contents();
     contents.runs = true;
     const StepNeeds needs = needs_of(guard, call, {true, false, false});
-    StepScratch scratch = take_scratch(guard, [&](Arena& arena) {
+    StepScratch scratch = take_step_scratch(guard, [&](Arena& arena) {
       return StepScratch::lay_out<Queue>(arena, call, this->step_on(record), contents, needs);
     });
     send_batch_layout(guard, call, scratch);

@@ -262,6 +262,26 @@ TEST_P(Training, PaddingIsLeftOutOfBagsAndNeverTrained) {
   EXPECT_EQ(trainer.statistics().misses, 4U);
 }
 
+TEST_P(Training, ARowGivenToThePaddingIsNeitherEvictedNorExpired) {
+  for (const Policy policy : {Policy::kLru, Policy::kEpochLru, Policy::kLfu}) {
+    EmbeddingTable table = table_with(options(2, 1, policy));
+    table.options.track_age = true;
+    table.padding_id = -1;
+    Trainer trainer({table});
+    auto rows = trainer.embeddings.table<float>(0);
+    const Array<Key> padding(device(), Keys{-1});
+    const Array<float> row(device(), Floats{7});
+    rows.insert_or_assign({padding.data(), 1}, row.data());
+    for (Key id = 0; id < 10; id += 2) {
+      trainer.train({{0, {id, id, id + 1, id + 1}}}, {Floats(4, 1)});
+    }
+    rows.set_epoch(1);
+    rows.expire(0);
+    EXPECT_EQ(rows.size(), 1U);
+    EXPECT_THAT(trainer.rows({-1}), ElementsAre(7));
+  }
+}
+
 TEST_P(Training, AStepScalesItsGradientsAndDropsThemIfTheScaleIsNotFinite) {
   Trainer trainer({table_with(options(4, 1))}, {0, true});
   for (const float scale : {INFINITY, 0.25F, NAN}) {

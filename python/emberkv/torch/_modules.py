@@ -78,10 +78,6 @@ class _OneTable(TablesModule):
             on_device = some_keys.to(table.device)
             scores = torch.zeros_like(on_device) if table.policy == "custom" else None
             table.insert_or_assign(on_device, some_rows.to(table.device, table.dtype), scores)
-            if self.padding_idx is not None:  # No step counts as a use of it.
-                is_padding = (some_keys == self.padding_idx).to(some_rows.device)
-                if some_rows[is_padding].any():
-                    table.pin(on_device.new_tensor([self.padding_idx], dtype=torch.int64))
         self._engine.note_rows_replaced()
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
@@ -155,8 +151,8 @@ class Embedding(_OneTable):
         capacity: How many ids the table holds.
         dim: Elements in an embedding.
         padding_idx: An id that is never inserted or trained, and reads zeros unless it was given
-            a row. A pretrained row that is not zeros gets pinned, as no step counts as its use. A
-            negative one is that id, and does not count from the end.
+            a row. Training pins such a row, so that it is never evicted or expired. A negative
+            one is that id, and does not count from the end.
         sparse: Has no effect, as the gradient is always sparse.
         optimizer: The table's own optimizer, such as emberkv.RowwiseAdagrad(lr=0.1). By
             default it follows the optimizer that holds the module's parameter.

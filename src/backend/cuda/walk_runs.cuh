@@ -239,6 +239,9 @@ __global__ void __launch_bounds__(kBlockThreads, walkers_at_once<kWide, Terms, S
 #pragma unroll
     for (uint32_t u = 1; u < kRounds; ++u) fetched[u - 1] = fetched[u];
     if (first + k >= all.end) jobs[k] = {};
+    if constexpr (Sink::kChangesTables) {
+      if (sink.fetches_ahead && jobs[k].to != nullptr) sink.fetch_ahead(jobs[k]);
+    }
     const uint32_t word = __ballot_sync(kAllLanes, planned[k].ends_run());
     if (k % kWarpSize == 0) ends.words[k / kWarpSize] = word;
   }

@@ -52,6 +52,19 @@ struct IsNewId : Upsert {
   size_t slice_number;
 };
 
+/// For each slice. No step uses the padding's row, and none could bring it back once it had gone.
+struct PinPadding : Step {
+  EMBERKV_SHARED void operator()(size_t slice) const {
+    if (!live()) return;
+    const TableTrainer& trainer = trainers[batch_layout.slice(slice).table];
+    Pool& pool = trainer.root->pool;
+    const RowNumber row = trainer.padding_row();
+    if (row == kNoRow || pool.holds[row] != 0) return;
+    pool.holds[row] = 1;
+    pool.ever_pinned = true;
+  }
+};
+
 /// What a launch of PlaceRuns does. Each part is optional.
 struct Phases {
   bool groups = false;
@@ -155,8 +168,7 @@ struct PlaceRuns : Upsert {
     if (!uses_ids) return false;
     const Root& root = *trainer.root;
     return !scores_are_clocks(root.pool.policy) || root.rows.locations != nullptr ||
-           uses_through != nullptr ||
-           (trainer.padding.exists && root.index.find(trainer.padding.id) != kNoRow);
+           uses_through != nullptr || trainer.padding_row() != kNoRow;
   }
 
   /// Returns the run's uses, and in the high half whether its id wants a row.

@@ -71,6 +71,11 @@ struct UpdateRow {
     return {address, rows.state_of(row, address), opened.table, noise};
   }
 
+  EMBERKV_SHARED void fetch_ahead(const Job& job) const {
+    prefetch_on_gpu(job.to);
+    if (job.has(Job::kRowwise | Job::kHasFirst)) prefetch_on_gpu(job.state);
+  }
+
   EMBERKV_SHARED Held load(const Job& job, uint32_t piece) const {
     const std::byte* row = in_global(job.to);
     Held held{load_piece<typename Format::Elements>(row, piece), {}, {}};
@@ -129,16 +134,22 @@ struct UpdateRow {
   Step step;
   uint32_t pieces;
   float over_dim;
+  bool fetches_ahead;
 };
 
 /// The dim group's rows have elements of this type, and some of its optimizers may have `slots`.
 template <class Queue>
 void update_rows(const Queue& queue, const CallFeatures& call, const Step& step,
-                 const DimGroup& dim_group, ElementType type, bool slots, SumScratch scratch) {
+                 const DimGroup& dim_group, ElementType type, bool slots, bool may_have_tiers,
+                 SumScratch scratch) {
   with_format(type, call.is_wide(dim_group), [&](auto format) {
     using Format = decltype(format);
+    // The loads of longer rows keep a GPU's memory busy by themselves.
+    constexpr size_t kCacheLine = 128;
+    const bool is_short = dim_group.dim * sizeof(typename Format::Element) <= kCacheLine;
     const auto update = [&](auto sink) {
-      sink = {step, dim_group.dim / Format::kWidth, 1 / static_cast<float>(dim_group.dim)};
+      sink = {step, dim_group.dim / Format::kWidth, 1 / static_cast<float>(dim_group.dim),
+              is_short && !may_have_tiers};
       sum_gradients<Format::kWidth>(queue, call, step, dim_group, sink, scratch);
     };
     if (slots) return update(UpdateRow<Format, true>{});

@@ -66,6 +66,10 @@ struct TableTrainer {
     return !role.frozen && (!padding.exists || *id != padding.id);
   }
 
+  EMBERKV_SHARED RowNumber padding_row() const {
+    return padding.exists ? root->index.find(padding.id) : kNoRow;
+  }
+
   Root* root;
   uint32_t dim;
   ElementType element_type;
