@@ -1,5 +1,7 @@
 #include "src/checkpoint/load/key_counter.h"
 
+#include <algorithm>
+#include <utility>
 #include <vector>
 
 namespace emberkv::detail::checkpoint {
@@ -21,7 +23,10 @@ void scan(const KeyCounter& key_counter, Fetches fetches, bool with_ranks, const
     bool* present = key_counter.staging.flags();
     if (key_counter.table != nullptr) key_counter.table->contains(columns, present);
     for (std::size_t i = 0; i < columns.size; ++i) {
-      visit(columns, i, key_counter.table != nullptr && present[i]);
+      const std::vector<Key>& gone = key_counter.taken_out;
+      visit(columns, i,
+            key_counter.table != nullptr && present[i] &&
+                !std::binary_search(gone.begin(), gone.end(), columns.keys[i]));
     }
     key_counter.meter.add(0);
   }
@@ -35,12 +40,22 @@ std::uint64_t items_in(const Fetches& fetches) {
   return items;
 }
 
-KeyCounter::Count KeyCounter::count(const Fetches& fetches) const {
-  Count count;
-  scan(*this, fetches, false, [&](const Columns&, std::size_t, bool present) {
-    ++(present ? count.present : count.absent);
+std::uint64_t KeyCounter::take_out(const Fetches& erased) {
+  std::vector<Key> keys;
+  scan(*this, erased, false, [&](const Columns& columns, std::size_t i, bool present) {
+    if (present) keys.push_back(columns.keys[i]);
   });
-  return count;
+  std::sort(keys.begin(), keys.end());
+  keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
+  taken_out = std::move(keys);
+  return taken_out.size();
+}
+
+std::uint64_t KeyCounter::count_absent(const Fetches& entries) const {
+  std::uint64_t absent = 0;
+  scan(*this, entries, false,
+       [&](const Columns&, std::size_t, bool present) { absent += present ? 0 : 1; });
+  return absent;
 }
 
 /// A radix selection: each pass settles the next 16 bits of the lowest score that gets in.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "src/checkpoint/load/chunk_reader.h"
 
@@ -29,20 +30,20 @@ struct RankCutoff {
 std::uint64_t items_in(const Fetches& fetches);
 
 struct KeyCounter {
-  struct Count {
-    std::uint64_t present = 0;
-    std::uint64_t absent = 0;
-  };
+  /// Returns how many of these keys the table has. From now on they count as absent, because a
+  /// delta may erase a key and then bring it back.
+  std::uint64_t take_out(const Fetches& erased);
 
-  Count count(const Fetches& fetches) const;
+  std::uint64_t count_absent(const Fetches& entries) const;
 
   /// Admits exactly `room` of the absent entries, of which there must be more than that.
   RankCutoff cutoff(const Fetches& entries, std::uint64_t room) const;
 
   Folder data;
   const Staging& staging;
-  SnapshotWriter* table;  // If null, every key is absent.
-  ProgressMeter& meter;   // It is only given the chance to cancel.
+  SnapshotWriter* table;            // If null, every key is absent.
+  ProgressMeter& meter;             // It is only given the chance to cancel.
+  std::vector<Key> taken_out = {};  // In rising order.
 };
 
 }  // namespace emberkv::detail::checkpoint

@@ -31,7 +31,7 @@ void fit_to_keys(const Opened& opened, const Extract& extract, Options& options)
   ProgressMeter silent;
   const Staging staging = staging_for(entries);
   const std::size_t keys =
-      KeyCounter{opened.data(), staging, nullptr, silent}.count(entries).absent;
+      KeyCounter{opened.data(), staging, nullptr, silent}.count_absent(entries);
   if (keys <= options.max_capacity) return;
   options.capacity = options.max_capacity = std::min(keys, kMaxCapacity);
 }

@@ -57,11 +57,11 @@ void Target::hold(const Staging& staging, ProgressMeter& meter) {
   find_room({opened_.data(), staging, writer_.get(), meter}, before_.size, before_.capacity);
 }
 
-void Target::find_room(const KeyCounter& key_counter, std::uint64_t size, std::uint64_t capacity) {
+void Target::find_room(KeyCounter key_counter, std::uint64_t size, std::uint64_t capacity) {
   const Fetches entries = extract_.fetches(Section::kEntries);
   if (locked_.has_store() || size + items_in(entries) <= capacity) return;
-  size -= std::min(size, key_counter.count(extract_.fetches(Section::kErased)).present);
-  rows_needed_ = size + key_counter.count(entries).absent;
+  size -= key_counter.take_out(extract_.fetches(Section::kErased));
+  rows_needed_ = size + key_counter.count_absent(entries);
 
   const std::uint64_t most = locked_.core.options().max_capacity;
   if (rows_needed_ <= most) return;

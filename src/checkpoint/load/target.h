@@ -42,7 +42,7 @@ class Target {
   bool replaces() const { return !is_delta() && !options_.merge; }
   bool restores_by_row() const;
   bool takes_admission(const Part& part) const;
-  void find_room(const KeyCounter& key_counter, std::uint64_t size, std::uint64_t capacity);
+  void find_room(KeyCounter key_counter, std::uint64_t size, std::uint64_t capacity);
   TableCounters counters_after() const;
   void store(const Layout& layout, Columns columns, const Staging& staging);
 
