@@ -75,9 +75,10 @@ void StoreFolder::take(const std::string& mark, bool overwrite) {
   found.resize(checked(pread(file_, found.data(), found.size(), 0)));
   if (!found.empty() && found != mark && !overwrite) {
     refuse(
-        "it belongs to another table. To resume that one, load a checkpoint that it has saved, "
-        "with this store. To discard what it has left here, delete the folder or set the store's "
-        "`overwrite`");
+        "it belongs to another table. To resume that one, give this store to the `load` of a "
+        "checkpoint that it has saved. A table that is made first and loaded afterwards, as by "
+        "load_from or load_state_dict, is another table: delete the folder or set the store's "
+        "`overwrite`, which discards what is here");
   }
   checked(ftruncate(file_, 0));
   checked(pwrite(file_, mark.data(), mark.size(), 0));
