@@ -11,7 +11,7 @@ from torch import Tensor
 
 from emberkv._checkpoint import Share
 from emberkv._checks import check_integer
-from emberkv._core import CheckpointError, capacity_of_share
+from emberkv._core import CheckpointError, StoreError, capacity_of_share
 from emberkv._device import resolve_device
 from emberkv.torch._config import TableConfig, check_tables
 
@@ -72,6 +72,23 @@ class Ranks:
                 raise result
         return results
 
+    def each_over_stores(self, device: torch.device, work: Callable[[], object]) -> None:
+        """If any rank's work raises, all do. Otherwise they exchange only one number."""
+
+        def any_failed(own: bool) -> bool:
+            failures = torch.full((), int(own), device=device)
+            self._exchange("its stores' health", dist.all_reduce, failures)
+            return bool(failures)
+
+        try:
+            work()
+        except Exception as error:
+            any_failed(True)
+            self._gather(device, self._describe(error))
+            raise
+        if any_failed(False):
+            raise StoreError(next(filter(None, self._gather(device, None))))
+
     def each_with_pause(
         self, device: str | torch.device, work: Callable[[Callable[[], None]], None]
     ) -> None:
@@ -112,7 +129,10 @@ class Ranks:
 
     def _tell_failure(self, device: str | torch.device, error: BaseException) -> None:
         kind = CheckpointError if isinstance(error, OSError) else RuntimeError
-        self._gather(device, kind(f"rank {self.own} failed: {type(error).__name__}: {error}"))
+        self._gather(device, kind(self._describe(error)))
+
+    def _describe(self, error: BaseException) -> str:
+        return f"rank {self.own} failed: {type(error).__name__}: {error}"
 
     def _gather(self, device: str | torch.device, value: Any) -> list[Any]:
         values = [None] * self.count

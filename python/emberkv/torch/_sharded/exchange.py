@@ -142,7 +142,11 @@ class Exchange:
             own_rows = self._new_rows(communicator.row_dtype)
             ids = self._most_requests() + len(self._tables)
             tape = tape_for(of_owner, ids, own_rows, False, communicator.sends_scores, uses=True)
-            engine.forward(self._requests, [own_rows], tape, of_owner)
+            serve = partial(engine.forward, self._requests, [own_rows], tape, of_owner)
+            if engine.has_stores and communicator.ranks.count > 1 and not self.captured:
+                communicator.ranks.each_over_stores(own_rows.device, serve)
+            else:
+                serve()
             rows = communicator.ranks.all_to_all(own_rows)
             self._route.spread([as_buffer(rows)], [*map(as_buffer, outputs)], engine.stream())
             if self.captured or self._has_proceeded():

@@ -63,6 +63,7 @@ class _Sharded(SavedByRanks):
         self._ranks = engine.ranks = ranks
         self._communicator = Communicator(engine, ranks, wire_dtype)
         self._ahead: list[RoutedBatch] = []
+        self._awaits_forward = False  # Whether a routed batch does.
         self._side_streams: dict[str, Any] = {}
         for table in engine.tables if ranks.count > 1 else ():
             TableShare.restrict(table, ranks.share)
@@ -92,7 +93,18 @@ class _Sharded(SavedByRanks):
         batch = RoutedBatch(self._engine.core, exchange, call, shapes, purpose)
         if self._engine.can_prefetch:
             self._ahead.append(batch)
+            # A later forward might be the batch's own, and then too late for a store.
+            if self._engine.has_stores and not self._awaits_forward:
+                self._prefetch_ahead()
+            self._awaits_forward = True
         return batch
+
+    def _prefetch_ahead(self) -> None:
+        while self._ahead:
+            if (coming := self._ahead.pop(0))._exchange is None:
+                self._engine.prefetch(coming._call)
+            else:
+                coming._exchange.prefetch()
 
     @contextmanager
     def _beside_the_step(self, call: Call) -> Iterator[None]:
@@ -140,13 +152,9 @@ class _Sharded(SavedByRanks):
         outputs = run(lookup, call, purpose, engine.anchor.parameter)
         if exchange is not None:
             keep_in_backward(outputs[0])
-        while self._ahead:  # Only now, or this forward would wait for their ids.
-            if (coming := self._ahead.pop(0)) is inputs:
-                continue
-            if coming._exchange is None:
-                engine.prefetch(coming._call)
-            else:
-                coming._exchange.prefetch()
+        self._ahead = [each for each in self._ahead if each is not inputs]
+        self._awaits_forward = bool(self._ahead)
+        self._prefetch_ahead()  # Only now, or this forward would wait for their ids.
         return named(self._widened(outputs), shapes)
 
 
