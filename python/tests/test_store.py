@@ -226,6 +226,40 @@ def test_pretrained_rows_need_not_fit():
     assert len(module.table) == 100
 
 
+@pytest.mark.parametrize("moves", [False, True])
+def test_the_padding_s_row_outlasts_batches_that_never_name_it(device, moves):
+    from emberkv.torch._saving.in_memory import move
+
+    options = {"capacity": 4, "store": DictStore(), "track_age": True, "optimizer": emberkv.SGD()}
+    rows = torch.ones(70_000, 2, device=device)
+    module = Embedding.from_pretrained(rows, freeze=False, padding_idx=0, **options)
+    if moves:
+        move(module._engine, module._engine.device)
+    for step in range(3):
+        module.table.set_epoch(step)
+        step_on(module, module(torch.arange(10, device=device) + 10 * step + 1).sum())
+    module.table.expire(0)
+    assert len(module.table) == 11
+    assert_equal(module(torch.tensor([0], device=device)), rows[:1])
+
+
+@pytest.mark.parametrize("limit", [{}, {"max_capacity": 250}, {"max_capacity": 245}])
+def test_a_delta_may_erase_keys_that_come_back(device, limit):
+    table = HashTable(8, 2, store=DictStore(), track_changes=True, device=device)
+    table.insert_or_assign(KEYS[:50].tolist(), ROWS[:50].tolist())
+    table.save("full")
+    table.erase(KEYS[:10].tolist())
+    table.insert_or_assign(KEYS[:250].tolist(), ROWS[:250].tolist())
+    table.save_delta("delta")
+    loaded = HashTable.load("full", device="cpu", **limit)
+    if loaded.max_capacity < 250:
+        with pytest.raises(emberkv.CheckpointError, match="needs room for 250"):
+            loaded.load_from("delta")
+        assert len(loaded) == 50
+    loaded.load_from("delta", keep_highest=loaded.max_capacity < 250)
+    assert len(loaded) == min(250, loaded.max_capacity)
+
+
 def collection(device, capacity, stores):
     tables = {
         name: TableConfig(capacity if store else IDS, 4, store=store, optimizer=emberkv.Adagrad())

@@ -24,6 +24,7 @@ class EmbeddingsBase : public EmbeddingCore {
     for (const TableTrainer& trainer : tables_.trainers()) table_seeds_.push_back(trainer.seed);
     for (EmbeddingTable& table : descriptions_) table.options.store_origin = nullptr;
     survey();
+    if (has_stores_ && has_padding_) set_paddings();
   }
 
   std::vector<EmbeddingTable> tables() const override {
@@ -194,6 +195,15 @@ class EmbeddingsBase : public EmbeddingCore {
     fill(guard.queue(), &on_device(guard, table)->seed, 1, seed);
     const std::scoped_lock lock(describing_);
     table_seeds_[table] = seed;
+  }
+
+  void set_paddings() {
+    const typename Backend::InternalStream internal(tables_[0].backend());
+    const CheckedGuard guard(tables_, "Embeddings", internal.stream());
+    for (size_t t = 0; t < tables_.size(); ++t) {
+      const std::optional<Key>& id = descriptions_[t].padding_id;
+      if (auto* backing = tables_[t].backing(); backing && id) backing->set_padding(guard, *id);
+    }
   }
 
   /// Notes what calls would otherwise have to ask of every table.

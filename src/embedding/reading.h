@@ -170,20 +170,15 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
 
     bool all_resident = true;
     for (size_t s = 0; s < slices; ++s) {
-      const auto [slice, lacks_ids, lacks_padding] = presence[s];
+      const auto [slice, lacks_ids] = presence[s];
       auto* backing = tables_[slice.table].backing();
-      if (backing == nullptr) continue;
-      const std::optional<Key>& padding_id = this->descriptions_[slice.table].padding_id;
-      const Key* padding = padding_id ? &*padding_id : nullptr;
-      const bool stores_padding = lacks_padding && padding != nullptr && !backing->lacks(*padding);
-      if (!lacks_ids && !stores_padding) continue;
+      if (backing == nullptr || !lacks_ids) continue;
       all_resident = false;
       const Batch ids{step.record.ids + slice.first, slice.size};
-      const Key* ignored = stores_padding ? nullptr : padding;
       if (purpose == ForStores::kReadAhead) {
-        backing->read_ahead(guard, ids, ignored);
+        backing->read_ahead(guard, ids);
       } else {
-        backing->bring_in(guard, ids, purpose == ForStores::kAdd, ignored);
+        backing->bring_in(guard, ids, purpose == ForStores::kAdd, true);
       }
     }
     return all_resident;

@@ -61,36 +61,18 @@ class Backing {
 
   /// Afterwards the table has all of these keys that exist and, if the call `adds`, free rows for
   /// the others. If it throws, some keys may have moved, but none has changed.
-  void bring_in(const Guard& guard, const Batch& batch, bool adds, const Key* ignored = nullptr) {
-    const std::vector<Key> absent = absent_among(guard, batch, ignored);
-    if (absent.empty()) return;
-    const Store::Values values = entries_->client().read(absent);
-    std::vector<size_t> stored;
-    for (size_t i = 0; i < absent.size(); ++i) {
-      if (entries_->is_entry(absent[i], values[i])) stored.push_back(i);
-    }
-    if (stored.empty() && !adds) return;
-
-    const Pool pool = fetch(guard.queue(), &root()->pool);
-    make_room(guard, pool, batch, adds ? absent.size() : stored.size());
-    in_pages(guard, stored.size(), [&](size_t first, const Columns& page) {
-      for (size_t j = 0; j < page.size; ++j) {
-        const size_t i = stored[first + j];
-        entries_->copy(entries_->decode(absent[i], values[i], pool.halvings), page, j);
-      }
-      restore(guard, page);
-    });
+  void bring_in(const Guard& guard, const Batch& batch, bool adds, bool skips_padding = false) {
+    read_in(guard, absent_among(guard, batch, skips_padding), batch, adds);
   }
 
-  void read_ahead(const Guard& guard, const Batch& batch, const Key* ignored = nullptr) {
-    entries_->client().read_ahead(absent_among(guard, batch, ignored));
+  void read_ahead(const Guard& guard, const Batch& batch) {
+    entries_->client().read_ahead(absent_among(guard, batch, true));
   }
 
-  /// Whether the store lacks this key. It remembers the answer, for a key that every batch has.
-  bool lacks(Key key) {
-    if (lacking_ != key && !entries_->is_entry(key, entries_->client().read({key})[0]))
-      lacking_ = key;
-    return lacking_ == key;
+  /// For a new table. This key never goes to the store, so no batch needs to ask for it there.
+  void set_padding(const Guard& guard, Key key) {
+    if (only_stored_ > 0) read_in(guard, {key}, {}, false);
+    padding_ = key;
   }
 
   /// remove() takes keys out of the table. This takes their copies out of the store.
@@ -220,10 +202,30 @@ class Backing {
     }
   }
 
+  void read_in(const Guard& guard, const std::vector<Key>& absent, const Batch& spared, bool adds) {
+    if (absent.empty()) return;
+    const Store::Values values = entries_->client().read(absent);
+    std::vector<size_t> stored;
+    for (size_t i = 0; i < absent.size(); ++i) {
+      if (entries_->is_entry(absent[i], values[i])) stored.push_back(i);
+    }
+    if (stored.empty() && !adds) return;
+
+    const Pool pool = fetch(guard.queue(), &root()->pool);
+    make_room(guard, pool, spared, adds ? absent.size() : stored.size());
+    in_pages(guard, stored.size(), [&](size_t first, const Columns& page) {
+      for (size_t j = 0; j < page.size; ++j) {
+        const size_t i = stored[first + j];
+        entries_->copy(entries_->decode(absent[i], values[i], pool.halvings), page, j);
+      }
+      restore(guard, page);
+    });
+  }
+
   /// They are distinct, and in rising order.
-  std::vector<Key> absent_among(const Guard& guard, const Batch& batch, const Key* ignored) {
+  std::vector<Key> absent_among(const Guard& guard, const Batch& batch, bool skips_padding) {
     const auto& queue = guard.queue();
-    ListAbsent pass{root(), batch, ignored != nullptr, ignored != nullptr ? *ignored : 0};
+    ListAbsent pass{root(), batch, skips_padding && padding_, padding_.value_or(0)};
     take(scratch_, guard, [&](Arena& arena) {
       pass.count = arena.take<uint32_t>(1);
       pass.absent = arena.take<Key>(batch.size);
@@ -262,9 +264,10 @@ class Backing {
       pick.scores = arena.take<Score>(n);
     });
     if (!pool.ever_pinned) fill(queue, &root()->pool.ever_pinned, 1, true);  // So that marks count.
-    queue.for_each(spared.size, MarkNamed{root(), spared, true});
+    const size_t marks = spared.size + (padding_ ? 1 : 0);
+    queue.for_each(marks, MarkSpared{root(), spared, padding_.value_or(0), true});
     run_team(queue, team_work(n, pool.capacity), pick);
-    queue.for_each(spared.size, MarkNamed{root(), spared, false});
+    queue.for_each(marks, MarkSpared{root(), spared, padding_.value_or(0), false});
 
     const size_t picked = fetch(queue, pick.count);
     ++departures_;
@@ -286,7 +289,6 @@ class Backing {
     std::vector<uint64_t> prints(page.size);
     for (size_t j = 0; j < page.size; ++j) {
       if (page.pins[j] == Pool::kFree) continue;
-      if (page.keys[j] == lacking_) lacking_.reset();
       prints[j] = entries_->fingerprint(page, j);
       if (stored_prints_[page.numbers[j]] != prints[j]) changed.push_back(j);
     }
@@ -338,7 +340,7 @@ class Backing {
 
   /// By row: the fingerprint of its copy, 0 if it has none, or kUnknownCopy if a write broke off.
   std::vector<uint64_t> stored_prints_;
-  std::optional<Key> lacking_;
+  std::optional<Key> padding_;
   uint64_t only_stored_ = 0;
   uint64_t departures_ = 0;
   uint64_t hits_ = 0;

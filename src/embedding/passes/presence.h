@@ -7,8 +7,7 @@ namespace emberkv::detail {
 
 struct SlicePresence {
   Slice slice;
-  bool lacks_ids;
-  bool lacks_padding;
+  bool lacks_ids;  // Other than the padding.
 };
 
 /// A team's program for one slice. What the forward found spares it most probes.
@@ -23,11 +22,9 @@ struct CheckPresence : Step {
     const uint64_t absent = has_all ? 0 : team.sum(slice.size, [&](size_t i) -> uint64_t {
       if (fresh && record.rows[slice.first + i] != kNoRow) return 0;
       const Key id = record.ids[slice.first + i];
-      if (trainer.root->index.find(id) != kNoRow) return 0;
-      return trainer.padding.is(id) ? uint64_t{1} << 32 : 1;
+      return trainer.padding.is(id) || trainer.root->index.find(id) != kNoRow ? 0 : 1;
     });
-    team.finish(
-        [&] { presence[job] = {slice, static_cast<uint32_t>(absent) > 0, absent >> 32 > 0}; });
+    team.finish([&] { presence[job] = {slice, absent > 0}; });
   }
 
   SlicePresence* presence;  // By slice.

@@ -25,18 +25,22 @@ struct ListAbsent {
   uint32_t* count = nullptr;
 };
 
-struct MarkNamed {
+/// The item after the batch's last is the padding.
+struct MarkSpared {
+  EMBERKV_SHARED Key key(size_t i) const { return i < batch.size ? batch.keys[i] : padding; }
+
   EMBERKV_SHARED void operator()(size_t i) const {
-    const RowNumber row = root->index.find(batch.keys[i]);
+    const RowNumber row = root->index.find(key(i));
     if (row == kNoRow) return;
     uint32_t* holds = &root->pool.holds[row];
     poke(holds, marked ? peek(holds) | Pool::kMarked : peek(holds) & ~Pool::kMarked);
   }
 
-  void prefetch(size_t i) const { root->index.prefetch(batch.keys[i]); }
+  void prefetch(size_t i) const { root->index.prefetch(key(i)); }
 
   const Root* root;
   Batch batch;
+  Key padding;
   bool marked;
 };
 
