@@ -267,7 +267,7 @@ class HashTable {
   /// `capacity` is more than max_capacity().
   void reserve(std::size_t capacity, Stream stream = nullptr) { core_->reserve(capacity, stream); }
 
-  /// Sets the epoch that later uses record, such as a day's number or the Unix time in seconds. It
+  /// Sets the epoch that later uses record, such as the Unix time in seconds. It
   /// starts at 0. Throws InvalidArgument without Options::track_age or an epoch policy.
   ///
   /// The keys that were used before the first Unix time (10^9 or more) count as used at that time,
