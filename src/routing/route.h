@@ -129,8 +129,8 @@ class RouteOn final : public Route {
       const StoreSum<routing::PlaceOfSum> sink{{}, place, sums.type()};
       for (const DimGroup& dim_group : call_.batch_layout().dim_groups()) {
         with_width(call_.is_wide(dim_group), [&](auto width) {
-          sum_gradients<decltype(width)::value>(queue, call_, plan, dim_group, sink,
-                                                {memory.temporary});
+          sum_gradients<decltype(width)::value, false>(queue, call_, plan, dim_group, sink,
+                                                       {memory.temporary});
         });
       }
     });

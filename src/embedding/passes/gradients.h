@@ -6,8 +6,9 @@
 
 namespace emberkv::detail {
 
-/// The terms of one dim group.
-template <int kWidth, bool kAllFloat32>
+/// The terms of one dim group. A test for null trainers would trip ptxas: see
+/// tools/check_stalls.py.
+template <int kWidth, bool kAllFloat32, bool kHasTrainers>
 struct GradientTerms : Step {
   using Raw = AnyPiece<kWidth>;
   using Sums = Vector<float, kWidth>;
@@ -17,8 +18,9 @@ struct GradientTerms : Step {
     uint32_t end;
     uint32_t slice;
     Range fields;
-    AnyMatrix gradient;         // Of its first field.
-    const TableTrainer* picky;  // The table's, if it trains only some ids or none.
+    AnyMatrix gradient;  // Of its first field.
+    const TableTrainer* trainer;
+    bool picky;
   };
 
   struct Fetched {
@@ -36,10 +38,9 @@ struct GradientTerms : Step {
   EMBERKV_SHARED Section section_at(uint32_t entry) const {
     const Field& field = batch_layout.fields[batch_layout.field_at(entry, fields)];
     const Range own{batch_layout.slices[field.slice], batch_layout.slices[field.slice + 1]};
-    const TableTrainer* trainer = trainers != nullptr ? &trainers[field.table] : nullptr;
-    const bool picky = trainer != nullptr && (trainer->role.frozen || trainer->padding.exists);
-    return {batch_layout.starts[own.end], field.slice, own, batch_layout.matrix(own.begin),
-            picky ? trainer : nullptr};
+    const TableTrainer* trainer = kHasTrainers ? &trainers[field.table] : nullptr;
+    return {batch_layout.starts[own.end],   field.slice, own,
+            batch_layout.matrix(own.begin), trainer,     kHasTrainers && trainer->is_picky()};
   }
 
   EMBERKV_SHARED bool continues_run(const Section& section, uint32_t entry, uint32_t n) const {
@@ -61,7 +62,7 @@ struct GradientTerms : Step {
     const AnyMatrix gradient =
         one_field ? section.gradient
                   : batch_layout.matrix(batch_layout.field_at(position, section.fields));
-    const bool trains = section.picky == nullptr || section.picky->trains(&record.ids[position]);
+    const bool trains = !section.picky || section.trainer->trains(&record.ids[position]);
     return {gradient.row(trains ? fetched.output_row : 0), fetched.factor,
             static_cast<uint32_t>(gradient.type) | (trains ? 0 : Term::kIsDropped) |
                 (ends ? Term::kEndsRun : 0)};
@@ -94,13 +95,13 @@ struct SumScratch {
 };
 
 /// Sums the runs of one dim group into the sink.
-template <int kWidth, class Queue, class Sink>
+template <int kWidth, bool kHasTrainers = true, class Queue, class Sink>
 void sum_gradients(const Queue& queue, const CallFeatures& call, const Step& step,
                    const DimGroup& dim_group, const Sink& sink, SumScratch scratch) {
   const bool read_once =
       call.likely_ids(dim_group.fields) <= call.likely_output_rows(dim_group.fields);
   const auto sum = [&](auto all_float32) {
-    using Terms = GradientTerms<kWidth, decltype(all_float32)::value>;
+    using Terms = GradientTerms<kWidth, decltype(all_float32)::value, kHasTrainers>;
     queue.sum_runs({call.most_ids(dim_group.fields), dim_group.dim / kWidth, scratch.summed_before},
                    Terms{step, dim_group.fields, read_once, Sink::kChangesTables}, sink,
                    scratch.temporary);

@@ -61,6 +61,9 @@ struct TableTrainer {
 
   EMBERKV_SHARED RowStarter starter_of(Key id) const { return {initial, row_seed_of(id)}; }
 
+  /// Whether it trains only some ids, or none.
+  EMBERKV_SHARED bool is_picky() const { return role.frozen || padding.exists; }
+
   /// Whether training acts on this id. It is read only if the table has padding.
   EMBERKV_SHARED bool trains(const Key* id) const {
     return !role.frozen && (!padding.exists || *id != padding.id);
