@@ -163,6 +163,13 @@ def test_steps_on_resident_ids_train_the_same_in_any_mix(device, options):
     assert_same_rows(small, roomy)
 
 
+def test_stored_ids_may_follow_steps_on_resident_ones(device):
+    small, roomy = twins(device)
+    for module in (small, roomy):
+        train(module, [1, 1, 1, 2, 2, 2, 4, 4, 4, 3])
+    assert_same_rows(small, roomy)
+
+
 def test_a_prefetch_reads_on_another_thread(device):
     small, roomy = twins(device, store := DictStore())
     store.readers.clear()

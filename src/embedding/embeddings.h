@@ -43,9 +43,17 @@ class FusedEmbeddings final : public SteppingEmbeddings<Backend> {
     const CallFeatures& call = this->checked_features(guard, Purpose::kLookup, input, outputs);
     if (call.lacks_features()) return kNoReceipt;
     const Record record = this->record_on(guard, call, tape, call.contents());
-    const bool all_resident = this->use_stores(guard, call, ForStores::kAdd);  // No step evicts.
-    this->pool(guard, input, call, record, false);
-    return all_resident ? this->issue_receipt(guard, call, record) : kNoReceipt;
+    Receipt receipt = kNoReceipt;
+    const auto read_rows = [&](bool all_resident) {
+      this->pool(guard, input, call, record, false);
+      receipt = all_resident ? this->issue_receipt(guard, call, record) : kNoReceipt;
+    };
+    // After a step that needed no store, it bets on another, and reads again if it loses.
+    if (!this->last_step_had_receipt() ||
+        !this->needs_no_store(guard, call, [&] { read_rows(true); })) {
+      read_rows(this->use_stores(guard, call, ForStores::kAdd));  // No step evicts.
+    }
+    return receipt;
   }
 
   void forward(const Input& input, const Matrices& outputs, Tape tape, Stream stream) override {

@@ -162,17 +162,14 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
                   ForStores purpose) {
     if (!this->has_stores_) return false;
     check_may_use_stores(guard);
-    const size_t slices = call.batch_layout().slice_count();
-    auto* presence = reinterpret_cast<SlicePresence*>(
-        tables_[0].borrow(presence_, guard, slices * sizeof(SlicePresence)));
-    guard.queue().run_teams(slices, call.size() / kWordsAtOnce, CheckPresence{step, presence});
+    const SlicePresence* presence = check_presence(guard, call, step);
     guard.queue().wait();
 
     bool all_resident = true;
-    for (size_t s = 0; s < slices; ++s) {
-      const auto [slice, lacks_ids] = presence[s];
+    for (size_t s = 0; s < call.batch_layout().slice_count(); ++s) {
+      if (!needs_store(presence[s])) continue;
+      const Slice slice = presence[s].slice;
       auto* backing = tables_[slice.table].backing();
-      if (backing == nullptr || !lacks_ids) continue;
       all_resident = false;
       const Batch ids{step.record.ids + slice.first, slice.size};
       if (purpose == ForStores::kReadAhead) {
@@ -182,6 +179,21 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
       }
     }
     return all_resident;
+  }
+
+  /// Whether the call needs no store. What meanwhile() enqueues keeps the device busy while the
+  /// host learns that.
+  template <class Meanwhile>
+  bool needs_no_store(const CheckedGuard& guard, const CallFeatures& call,
+                      const Meanwhile& meanwhile) {
+    check_may_use_stores(guard);
+    const SlicePresence* presence =
+        check_presence(guard, call, note_in_scratch(guard, call, tables_.trainers_on_device()));
+    presence_known_.record(guard.stream());
+    meanwhile();
+    presence_known_.wait();
+    return std::none_of(presence, presence + call.batch_layout().slice_count(),
+                        [&](const SlicePresence& each) { return needs_store(each); });
   }
 
   /// It rises whenever keys leave a table that has a store.
@@ -247,6 +259,20 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     lay_out(arena);
   }
 
+  /// The result is by slice, and there once the queue has come this far.
+  const SlicePresence* check_presence(const CheckedGuard& guard, const CallFeatures& call,
+                                      const Step& step) {
+    const size_t slices = call.batch_layout().slice_count();
+    auto* presence = reinterpret_cast<SlicePresence*>(
+        tables_[0].borrow(presence_, guard, slices * sizeof(SlicePresence)));
+    guard.queue().run_teams(slices, call.size() / kWordsAtOnce, CheckPresence{step, presence});
+    return presence;
+  }
+
+  bool needs_store(const SlicePresence& presence) const {
+    return presence.lacks_ids && tables_[presence.slice.table].backing() != nullptr;
+  }
+
   Record scratch_record(Arena& arena, const CallFeatures& call) const {
     Record record(arena, call.size(), call.columns(), {});
     record.fingerprint = call.fingerprint(this);
@@ -308,6 +334,7 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
   Inputs<Backend> inputs_;
   Prefetcher<Backend> prefetcher_;
   Scratch presence_;
+  typename Backend::PendingEvent presence_known_;
 };
 
 }  // namespace emberkv::detail

@@ -114,8 +114,10 @@ class SteppingEmbeddings : public ReadingEmbeddings<Backend> {
     }
   }
 
-  /// For a read that has waited, and found all its ids. The device would now idle until the host
-  /// has caught up, so it sorts for the step, if the last step could have used that.
+  bool last_step_had_receipt() const { return groups_early_; }
+
+  /// For a read that finds all its ids. The device would idle until the host has caught up after
+  /// its wait, so it sorts for the step, if the last step could have used that.
   Receipt issue_receipt(const CheckedGuard& guard, const CallFeatures& call, Record record) {
     const Receipt receipt = receipts_.issue(this->departures());
     early_runs_ = {};

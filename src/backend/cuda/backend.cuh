@@ -65,7 +65,7 @@ class CudaBackend {
     Stream stream_;
   };
 
-  /// The end of work that a call enqueued after StreamGuard::leave().
+  /// A point in a stream, such as the end of what a call enqueued after StreamGuard::leave().
   class PendingEvent {
    public:
     void record(Stream stream);
