@@ -267,8 +267,8 @@ class HashTable {
   /// `capacity` is more than max_capacity().
   void reserve(std::size_t capacity, Stream stream = nullptr) { core_->reserve(capacity, stream); }
 
-  /// Sets the epoch that later uses record, such as the Unix time in seconds. It
-  /// starts at 0. Throws InvalidArgument without Options::track_age or an epoch policy.
+  /// Sets the epoch that later uses record, such as the Unix time in seconds. It starts at 0.
+  /// Throws InvalidArgument without Options::track_age or an epoch policy.
   ///
   /// The keys that were used before the first Unix time (10^9 or more) count as used at that time,
   /// and not in 1970. For the uses that follow a load, see "Ages" in docs/contract.md.
