@@ -132,7 +132,7 @@ struct Overrides {
   int threads = 0;
   std::shared_ptr<Allocator> allocator = nullptr;
 
-  /// If the checkpoint has no ages, its keys count as used in its last epoch.
+  /// For a checkpoint that has no ages, see "Ages" in docs/contract.md.
   std::optional<bool> track_age = {};
 
   /// An Options::store for each table that the load makes, or none. A table that had a store and
