@@ -271,7 +271,7 @@ class HashTable {
   /// Throws InvalidArgument without Options::track_age or an epoch policy.
   ///
   /// The keys that were used before the first Unix time (10^9 or more) count as used at that time,
-  /// and not in 1970. For the uses that follow a load, see "Ages" in docs/contract.md.
+  /// and not in 1970. For loaded keys and the uses after a load, see "Ages" in docs/contract.md.
   void set_epoch(std::uint32_t epoch, Stream stream = nullptr) { core_->set_epoch(epoch, stream); }
 
   /// Waits for the stream, and returns how many keys are in the table.

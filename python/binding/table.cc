@@ -185,6 +185,10 @@ void bind_table(nb::module_& module) {
             table.set_epoch(epoch, stream_of(stream));
           },
           WithoutGil())
+      .def(
+          "leave_undated",
+          [](TableCore& table, StreamHandle stream) { table.leave_undated(stream_of(stream)); },
+          WithoutGil())
       .def("options", [](const TableCore& table) { return table.options(); })
       .def("without_writes", without_writes)
       .def("writes", [](const TableCore& table) { return table.lock().writes(); })

@@ -353,9 +353,9 @@ class HashTable(Checkpointed):
         """Sets the epoch that later inserts and updates record, such as int(time.time()).
 
         It starts at 0, and goes up to 2**32 - 1. The keys that were used before the first Unix
-        time (10**9 or more) count as used at that time, and not in 1970. For the uses that follow
-        a load, see "Ages" in docs/contract.md. Raises ValueError without `track_age` or an epoch
-        policy.
+        time (10**9 or more) count as used at that time, and not in 1970. For loaded keys and the
+        uses after a load, see "Ages" in docs/contract.md. Raises ValueError without `track_age` or
+        an epoch policy.
         """
         self._core.set_epoch(check_integer("epoch", epoch, bits=32), self._stream())
 

@@ -195,6 +195,71 @@ def test_keys_of_epoch_0_age_from_the_first_time_also_after_a_load(
         assert [each.expire(age) for age in (DAY, DAY - 1)] == [0, 3]
 
 
+AGING = [{"track_age": True}, {"policy": "epoch_lru"}, {"policy": "epoch_lfu", "track_age": True}]
+
+
+def assert_all_count_as_used_at(table, epoch):
+    size = len(table)
+    for age, expired in ((0, 0), (30, 0), (31, size)):
+        table.set_epoch(epoch + age)
+        assert table.expire(min(age, 30)) == expired
+
+
+@pytest.mark.parametrize("first", [1, TODAY // DAY, TODAY])
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("aging", AGING, ids=str)
+def test_pretrained_rows_get_the_first_epoch_whatever_it_counts(
+    device, tmp_path, aging, stored, first
+):
+    def options():
+        room = {"capacity": 2, "store": DictStore()} if stored else {"capacity": 10}
+        return {"optimizer": emberkv.SGD(), **room, **aging}
+
+    twin = torch.nn.Embedding(5, 2, device=device)
+    pretrained = Embedding.from_pretrained(twin.weight.detach(), freeze=False, **options())
+    from_state = Embedding(dim=2, device=device, **options())
+    from_state.load_state_dict(twin.state_dict())
+    train_on(pretrained, 1, 7)
+    pretrained.save(tmp_path)
+    for module in (pretrained, from_state, Embedding.load(tmp_path, device=device, capacity=10)):
+        assert_all_count_as_used_at(module.table, first)
+
+
+@pytest.mark.parametrize("own", [0, 20_400])
+@pytest.mark.parametrize("merge", [False, True])
+@pytest.mark.parametrize("stored", [False, True])
+def test_rows_saved_without_ages_are_as_young_as_their_load(device, tmp_path, stored, merge, own):
+    once_aged = emberkv.HashTable(10, 1, track_age=True)
+    once_aged.set_epoch(20_000)
+    once_aged.insert_or_assign(np.arange(5), np.ones((5, 1), np.float32))
+    once_aged.save(tmp_path / "with")
+    emberkv.HashTable.load(tmp_path / "with", track_age=False).save(tmp_path / "without")
+    room = {"capacity": 2, "store": DictStore()} if stored else {"capacity": 10}
+    table = emberkv.HashTable(dim=1, track_age=True, device=device, **room)
+    table.set_epoch(own)
+    table.load_from(tmp_path / "without", merge=merge)
+    assert len(table) == 5
+    assert_all_count_as_used_at(table, 20_400)
+
+
+@pytest.mark.parametrize("aging", AGING, ids=str)
+def test_counted_epochs_resume_exactly_from_0(device, tmp_path, aging):
+    unbroken = emberkv.HashTable(10, 1, device=device, **aging)
+    unbroken.insert_or_assign([1], [[1.0]])
+    unbroken.save(tmp_path)
+    for table in (unbroken, emberkv.HashTable.load(tmp_path, device=device)):
+        table.insert_or_assign([2], [[1.0]])
+        table.set_epoch(5)
+        assert [table.expire(age) for age in (5, 4)] == [0, 2]
+
+
+def test_stored_rows_can_be_dated_by_a_count_and_then_by_a_time(device):
+    options = {"capacity": 1, "store": DictStore(), "track_age": True}
+    table = Embedding.from_pretrained(torch.ones(5, 2, device=device), **options).table
+    table.set_epoch(7)
+    assert_all_count_as_used_at(table, TODAY)
+
+
 def test_a_pretrained_padding_row_is_neither_evicted_nor_expired(device):
     options = {"padding_idx": 0, "capacity": 5, "track_age": True, "optimizer": emberkv.SGD()}
     module = Embedding.from_pretrained(torch.ones(5, 2, device=device), freeze=False, **options)

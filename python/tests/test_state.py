@@ -209,6 +209,15 @@ def test_format_1_opens_whole(device, monkeypatch):
     assert new["tables.table.admission_counts"].flatten().sum() == counts.sum() > 0
 
 
+def test_the_rows_of_format_1_get_their_ages_from_the_first_epoch(device):
+    old, module = open_fixture(1)["state"], crowded_bag(device, track_age=True)
+    module.load_state_dict(old)
+    module.table.set_epoch(20_500)
+    assert module.table.expire(0) == 0
+    module.table.set_epoch(20_501)
+    assert module.table.expire(0) == len(old["tables.table.keys"])
+
+
 @pytest.mark.parametrize(
     ("entry", "damage", "message"),
     [

@@ -75,10 +75,13 @@ bool StoredEntries::is_entry(Key key, const std::string& value) const {
 }
 
 StoredEntries::Dating StoredEntries::dating_of(const Header& header) const {
+  Dating last{header.generation, header.epoch};
   for (const Dating& dating : datings_) {
-    if (!is_unix_time(header.epoch) && header.generation < dating.generation) return dating;
+    if (last.generation < dating.generation && is_undated(last.epoch, dating.epoch, kNextEpoch)) {
+      last = dating;
+    }
   }
-  return {header.generation, header.epoch};
+  return last;
 }
 
 StoredEntry StoredEntries::decode(Key key, const std::string& value, std::uint64_t halvings) const {

@@ -85,7 +85,7 @@ class StoredEntries : public std::enable_shared_from_this<StoredEntries> {
   /// All entries now have this much state, all zeros.
   void renew_state(std::size_t state_bytes);
 
-  /// The entries whose epoch is no Unix time now have this one.
+  /// The entries that are undated, seen from this epoch, now have it.
   void date_undated(std::uint32_t epoch);
 
   /// It follows the erasures for as long as it lives.

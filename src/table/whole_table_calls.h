@@ -100,6 +100,12 @@ class WholeTableCalls : public InternalTable<Backend> {
     this->change_epoch(guard, epoch, EpochSource::kProgram);
   }
 
+  void leave_undated(Stream stream) override {
+    if (!has_epochs(options_)) return;
+    const TableGuard guard(*this, stream, Access::kWrite);
+    fill(guard.queue(), &storage_.root()->pool.first_time, 1, kNextEpoch);
+  }
+
   EntryCursor export_all(Stream stream) override {
     const CallChecks checks(*this, "export_all");
     if (!backing_) checks.fail("the table has no store: use export_batch");

@@ -64,6 +64,18 @@ TEST_P(Format1, TheBeatOfTheEpochsAndTheFirstTimeOpenWhole) {
   }
 }
 
+// Key 1 came from a checkpoint without ages, and no epoch has been set since.
+TEST_P(Format1, UndatedKeysOpenUndated) {
+  Table table(load_table<std::int32_t>(kFixtures + "undated", {}, {device()}));
+  const auto keys_of_today = [&](std::uint32_t today) {
+    table.table.set_epoch(today);
+    table.run([&](Stream on) { table.table.expire(0, nullptr, on); });
+    return table.sorted_keys();
+  };
+  EXPECT_EQ(keys_of_today(20'500), Keys{1});
+  EXPECT_EQ(keys_of_today(20'501), Keys{});
+}
+
 // Keys 0 to 5 went one by one through a table of capacity 2. Each row is its key.
 TEST_P(Format1, ATableThatHadAStoreOpensWhole) {
   Table table(load_table<std::int32_t>(kFixtures + "store", {}, {device()}));

@@ -81,10 +81,14 @@ TEST_P(RoundTrip, KeysThatWereSavedWithoutAgesCountAsJustUsed) {
   disk.save(original.table, "/c");
   Overrides aging;
   aging.track_age = true;
-  Table copy(disk.load("/c", {}, aging));
-  copy.table.set_epoch(1'800'000'000);
-  copy.table.expire(0);
-  EXPECT_EQ(copy.sorted_keys(), Keys{1});
+  for (const std::uint32_t now : {1U, 20'500U, 1'800'000'000U}) {
+    Table copy(disk.load("/c", {}, aging));
+    for (const std::uint32_t age : {0, 1}) {
+      copy.table.set_epoch(now + age);
+      copy.table.expire(0);
+      EXPECT_EQ(copy.table.size(), 1 - age) << now;
+    }
+  }
 }
 
 TEST_P(RoundTrip, KeepsTheUsesForWhichAnLfuTableRefusedAKey) {

@@ -78,6 +78,7 @@ class _OneTable(TablesModule):
             on_device = some_keys.to(table.device)
             scores = torch.zeros_like(on_device) if table.policy == "custom" else None
             table.insert_or_assign(on_device, some_rows.to(table.device, table.dtype), scores)
+        table._core.leave_undated(table._stream())
         self._engine.note_rows_replaced()
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:

@@ -44,6 +44,7 @@ class Scores {
     }
     if (scores_have_epochs(policy_)) {
       counters.epoch = static_cast<std::uint32_t>(highest_ >> 32);
+      if (counters.epoch == 0) counters.first_time = kNextEpoch;
     }
     if (policy_ == Policy::kEpochLru)
       counters.clock = Score{static_cast<std::uint32_t>(highest_)} + 1;

@@ -102,6 +102,10 @@ TableCounters Target::counters_after() const {
   if (!takes_admission(*extract_.parts()[0])) {
     saved.counted_since_halving = replaces() ? 0 : before_.counted_since_halving;
   }
+  if (has_epochs(locked_.core.options()) && !has_epochs(extract_.table().settings.options)) {
+    saved.epoch = 0;
+    saved.first_time = kNextEpoch;
+  }
   // The time of day does not go back with the rows.
   if (locked_.core.options().track_age && is_unix_time(before_.epoch)) {
     saved.epoch = std::max(saved.epoch, before_.epoch);
@@ -110,7 +114,9 @@ TableCounters Target::counters_after() const {
   TableCounters own = before_;
   own.clock = std::max(own.clock, saved.clock);
   own.epoch = std::max(own.epoch, saved.epoch);
-  own.first_time = own.epoch;  // Either side may have keys from before it knew the time.
+  // Either side may have keys from before it knew the time.
+  own.first_time =
+      std::max({own.first_time, saved.first_time, is_unix_time(own.epoch) ? own.epoch : 0});
   own.steps = std::max(own.steps, saved.steps);
   return own;
 }

@@ -34,9 +34,8 @@ struct SetCounters {
     pool.uses_since_decay = counters.uses_since_decay;
     pool.halvings = counters.halvings;
     pool.epoch_step = counters.epoch_step;
-    if (is_unix_time(pool.epoch)) {
-      pool.first_time = counters.first_time != 0 ? counters.first_time : pool.epoch;
-    }
+    const bool lacks_time = is_unix_time(pool.epoch) && !is_unix_time(counters.first_time);
+    pool.first_time = lacks_time ? pool.epoch : counters.first_time;
     pool.shortlist.forget();
     if (training.steps == nullptr) return;
     *training.steps = counters.steps;

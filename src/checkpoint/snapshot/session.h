@@ -78,6 +78,7 @@ class Session {
   TableCounters counters() const {
     const Scope scope(*this);
     const Pool pool = fetch(queue(), &root()->pool);
+    const bool needs_first_time = pool.epochs == nullptr || pool.first_time == kNextEpoch;
     TableCounters counters{pool.capacity,
                            pool.size,
                            fetch(queue(), &root()->counters.inserts),
@@ -86,7 +87,7 @@ class Session {
                            pool.halvings,
                            pool.epoch,
                            pool.epochs != nullptr ? pool.epoch_step : 0,
-                           pool.epochs != nullptr ? 0 : pool.first_time};
+                           needs_first_time ? pool.first_time : 0};
     if (const auto* backing = table.backing()) {
       counters.capacity = table.capacity_for_keys();
       counters.size += backing->statistics().size;

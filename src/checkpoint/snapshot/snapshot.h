@@ -27,7 +27,7 @@ struct TableCounters {
   std::uint64_t halvings = 0;  // Of Policy::kLfu's scores, ever.
   std::uint32_t epoch = 0;
   std::uint32_t epoch_step = 0;   // Only with track_age.
-  std::uint32_t first_time = 0;   // Only without.
+  std::uint32_t first_time = 0;   // Only without, unless it is kNextEpoch.
   std::uint64_t store_owner = 0;  // Only with a store. The size may then exceed the capacity.
 
   // Only with a Training.

@@ -4,6 +4,9 @@
 // of a checkpoint, which may be months old. If its uses kept such an epoch, the next expiry would
 // erase keys that had just been trained. So they stay *undated*, with an epoch that is no Unix
 // time.
+//
+// Lower epochs count from 0, but rows that were loaded without ages are no part of that count. Such
+// a load makes `first_time` kNextEpoch, and then the keys of epoch 0 are undated too.
 #pragma once
 
 #include "emberkv/detail/table/root.h"
@@ -14,8 +17,9 @@ enum class EpochSource : uint8_t { kProgram, kSaved };
 
 struct SetEpoch {
   EMBERKV_SHARED bool dates_keys(const Pool& pool) const {
-    return pool.epochs != nullptr && source == EpochSource::kProgram && is_unix_time(epoch) &&
-           !is_unix_time(peek(&pool.use_epoch));
+    if (pool.epochs == nullptr || source != EpochSource::kProgram) return false;
+    return (is_unix_time(epoch) && !is_unix_time(peek(&pool.use_epoch))) ||
+           peek(&pool.first_time) == kNextEpoch;
   }
 
   /// A resumed run whose epochs keep their beat gives its keys the ages that an unbroken one has.
@@ -30,20 +34,22 @@ struct SetEpoch {
     if (dates_keys(pool)) {
       const uint32_t their_date = date(pool);
       team.for_each(pool.capacity, [&](size_t row) {
-        if (!is_unix_time(pool.epochs[row])) pool.epochs[row] = their_date;
+        if (is_undated(pool.epochs[row], their_date, kNextEpoch)) pool.epochs[row] = their_date;
       });
     }
     team.finish([&] { advance(pool); });
   }
 
+  EMBERKV_SHARED uint32_t first_time_after(uint32_t before) const {
+    if (before == kNextEpoch) return source == EpochSource::kProgram ? epoch : kNextEpoch;
+    if (is_unix_time(before) != is_unix_time(epoch)) return is_unix_time(epoch) ? epoch : 0;
+    return is_unix_time(epoch) ? before : lesser(before, epoch);
+  }
+
   EMBERKV_SHARED void advance(Pool& pool) const {
     const bool knew_time = is_unix_time(pool.use_epoch);
-    if (!is_unix_time(epoch)) {
-      pool.first_time = 0;
-      poke(&pool.epoch_step, 0U);
-    } else if (pool.first_time == 0) {
-      pool.first_time = epoch;
-    }
+    poke(&pool.first_time, first_time_after(pool.first_time));
+    if (!is_unix_time(epoch)) poke(&pool.epoch_step, 0U);
     if (source == EpochSource::kProgram && knew_time && epoch > pool.epoch) {
       poke(&pool.epoch_step, epoch - pool.epoch);
     }

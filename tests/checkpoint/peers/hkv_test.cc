@@ -51,6 +51,17 @@ TEST_F(Hkv, EpochsGoOn) {
   EXPECT_EQ(victims(), (Keys{2, 3, 1}));
 }
 
+TEST_F(Hkv, KeysWithoutEpochsGetTheFirstThatIsSet) {
+  options_.policy = Policy::kEpochLru;
+  import_hkv(dump({1, 2}, Scores{50, 900}), out_, options_);
+  HashTable<float> table = load_table<float>(out_, {}, {Device::kCpu});
+  for (const std::uint32_t age : {0, 1}) {
+    table.set_epoch(20'500 + age);
+    table.expire(0);
+    EXPECT_EQ(table.size(), age == 0 ? 2U : 0U);
+  }
+}
+
 TEST_F(Hkv, ScoresMayBeShortOrLeftOut) {
   HkvFiles files = dump({1, 2}, std::vector<std::uint32_t>{9, 0xffffffff});
   expect_error([&] { import_hkv(files, out_, options_); }, {at("s"), "(4 a key)"});

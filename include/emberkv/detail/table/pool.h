@@ -28,6 +28,14 @@ EMBERKV_SHARED constexpr bool scores_have_epochs(Policy policy) {
 /// Epochs below this are counts of something, or were never set.
 EMBERKV_SHARED constexpr bool is_unix_time(uint32_t epoch) { return epoch >= 1'000'000'000; }
 
+/// A Pool::first_time that is still to come.
+constexpr uint32_t kNextEpoch = 0xffffffff;
+
+/// Whether a use came before its table knew the time: see src/table/passes/epochs.h.
+EMBERKV_SHARED constexpr bool is_undated(uint32_t epoch_of_use, uint32_t now, uint32_t first_time) {
+  return is_unix_time(now) ? !is_unix_time(epoch_of_use) : epoch_of_use == 0 && first_time != 0;
+}
+
 inline bool has_epochs(const Options& options) {
   return options.track_age || scores_have_epochs(options.policy);
 }
@@ -99,9 +107,8 @@ struct Pool {
     if (epochs != nullptr) poke(&epochs[row], use_epoch);
   }
 
-  /// Whether a use came before the table knew the time: see src/table/passes/epochs.h.
   EMBERKV_SHARED bool is_undated(uint32_t epoch_of_use) const {
-    return is_unix_time(epoch) && !is_unix_time(epoch_of_use);
+    return detail::is_undated(epoch_of_use, epoch, first_time);
   }
 
   /// Between calls, no key's score is above this.
@@ -116,9 +123,8 @@ struct Pool {
 
   EMBERKV_SHARED uint64_t age_of(Score score, uint32_t tracked_epoch) const {
     if (epochs == nullptr && scores_are_clocks(policy)) return clock - 1 - score;
-    if (epochs != nullptr && is_undated(tracked_epoch)) return 0;
     uint32_t last_epoch = epochs != nullptr ? tracked_epoch : static_cast<uint32_t>(score >> 32);
-    if (is_undated(last_epoch)) last_epoch = first_time;
+    if (is_undated(last_epoch)) last_epoch = epochs != nullptr ? epoch : first_time;
     return last_epoch < epoch ? epoch - last_epoch : 0;
   }
 
@@ -190,7 +196,7 @@ struct Pool {
   uint32_t epoch;
   uint32_t use_epoch;   // What a use leaves in `epochs`: `epoch`, unless only a load has set that.
   uint32_t epoch_step;  // Between the last two Unix times that one run set, or 0.
-  uint32_t first_time;  // The first Unix time, or 0. It dates the earlier epochs in scores.
+  uint32_t first_time;  // When the table learned the time. It dates the undated epochs in scores.
   uint64_t clock;
   uint64_t uses_since_decay;
   uint64_t halvings;

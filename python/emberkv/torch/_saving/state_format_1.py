@@ -45,6 +45,8 @@ def rebuild(like: Engine, state: Mapping[str, Tensor]) -> tuple[Engine, Share]:
             setattr(progress, name, _value(entries[name]))
         progress.admission_counts = entries["admission_counts"].numpy(force=True).view("uint16")
         engine.core.restore_progress(number, progress, 0)
+        if engine.tables[number]._core.options().track_age:  # The format has no ages.
+            engine.tables[number]._core.leave_undated(0)
     return engine, Share(*state["share"].tolist()) if "share" in state else Share(0, 1)
 
 
