@@ -41,15 +41,17 @@ TEST_P(Age, AnLfuTableForgetsAFavouriteThatWasNotSeenForThirtyDays) {
   EXPECT_THAT(driver.sorted_keys(), ElementsAre(2, 4));
 }
 
-TEST_P(Age, KeysFromBeforeTheFirstUnixTimeAreNotFrom1970) {
+TEST_P(Age, KeysFromBeforeTheFirstDateAreNotFrom1970) {
   for (const Options& aging : {with_ages(options(10)), options(10, 1, Policy::kEpochLru),
                                options(10, 1, Policy::kEpochLfu)}) {
-    Driver driver(aging);
-    driver.insert({1});
-    driver.table.set_epoch(kToday);
-    EXPECT_EQ(expire(driver, 0), 0U);
-    driver.table.set_epoch(kToday + 1);
-    EXPECT_EQ(expire(driver, 0), 1U);
+    for (const std::uint32_t today : {kToday, kToday / kDay}) {
+      Driver driver(aging);
+      driver.insert({1});
+      driver.table.set_epoch(today);
+      EXPECT_EQ(expire(driver, 0), 0U);
+      driver.table.set_epoch(today + 1);
+      EXPECT_EQ(expire(driver, 0), 1U);
+    }
   }
 }
 

@@ -93,9 +93,9 @@ struct LoadOptions {
   /// favour some remainders, later deltas may need a higher Overrides::max_capacity.
   Share share = {};
 
-  /// Makes load_into() keep the table's own keys. Where both have a key, the checkpoint's row wins.
-  /// Nothing is evicted, and the clock, the epoch and the count of steps each take the greater
-  /// value. Merging a delta throws InvalidArgument.
+  /// Makes load_into() keep the table's own keys. Where both have a key, the checkpoint's row wins,
+  /// and the later epoch of use. Nothing is evicted, and the clock, the epoch and the count of
+  /// steps each take the greater value. Merging a delta throws InvalidArgument.
   bool merge = false;
 
   /// If the keys do not all fit, leaves out those with the lowest scores rather than throwing.

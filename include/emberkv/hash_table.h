@@ -270,8 +270,8 @@ class HashTable {
   /// Sets the epoch that later uses record, such as the Unix time in seconds. It starts at 0.
   /// Throws InvalidArgument without Options::track_age or an epoch policy.
   ///
-  /// The keys that were used before the first Unix time (10^9 or more) count as used at that time,
-  /// and not in 1970. For loaded keys and the uses after a load, see "Ages" in docs/contract.md.
+  /// Keys that were used before the first date count as used then, and not in 1970. "Ages" in
+  /// docs/contract.md says what a date is, and which epoch the keys get around a load.
   void set_epoch(std::uint32_t epoch, Stream stream = nullptr) { core_->set_epoch(epoch, stream); }
 
   /// Waits for the stream, and returns how many keys are in the table.

@@ -186,8 +186,8 @@ void bind_table(nb::module_& module) {
           },
           WithoutGil())
       .def(
-          "leave_undated",
-          [](TableCore& table, StreamHandle stream) { table.leave_undated(stream_of(stream)); },
+          "forget_epoch",
+          [](TableCore& table, StreamHandle stream) { table.forget_epoch(stream_of(stream)); },
           WithoutGil())
       .def("options", [](const TableCore& table) { return table.options(); })
       .def("without_writes", without_writes)

@@ -352,10 +352,9 @@ class HashTable(Checkpointed):
     def set_epoch(self, epoch: int) -> None:
         """Sets the epoch that later inserts and updates record, such as int(time.time()).
 
-        It starts at 0, and goes up to 2**32 - 1. The keys that were used before the first Unix
-        time (10**9 or more) count as used at that time, and not in 1970. For loaded keys and the
-        uses after a load, see "Ages" in docs/contract.md. Raises ValueError without `track_age` or
-        an epoch policy.
+        It starts at 0, and goes up to 2**32 - 1. Keys that were used before the first date count
+        as used then, and not in 1970. "Ages" in docs/contract.md says what a date is, and which
+        epoch the keys get around a load. Raises ValueError without `track_age` or an epoch policy.
         """
         self._core.set_epoch(check_integer("epoch", epoch, bits=32), self._stream())
 

@@ -253,6 +253,109 @@ def test_counted_epochs_resume_exactly_from_0(device, tmp_path, aging):
         assert [table.expire(age) for age in (5, 4)] == [0, 2]
 
 
+@pytest.mark.parametrize("today", [TODAY // DAY, TODAY // HOUR, TODAY])
+@pytest.mark.parametrize("route", ["kept", "loaded", "merged", "merged into"])
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("aging", AGING, ids=str)
+def test_keys_from_before_the_first_date_get_it(device, tmp_path, aging, stored, route, today):
+    def table_with(*keys, epoch=None):
+        room = {"capacity": 1, "store": DictStore()} if stored else {"capacity": 10}
+        table = emberkv.HashTable(dim=1, device=device, **room, **aging)
+        if epoch is not None:
+            table.set_epoch(epoch)
+        for key in keys:
+            table.insert_or_assign([key], [[1.0]])
+        return table
+
+    table, other = table_with(1, 2, 3), table_with(4, epoch=today)
+    if route == "merged into":
+        table, other = other, table
+    if route != "kept":
+        (table if route == "loaded" else other).save(tmp_path)
+        table.load_from(tmp_path, merge=route != "loaded")
+    assert_all_count_as_used_at(table, today)
+
+
+@pytest.mark.parametrize("today", [500, TODAY // DAY, TODAY])
+@pytest.mark.parametrize("aging", AGING, ids=str)
+def test_pretrained_rows_do_not_get_the_epoch_of_an_old_checkpoint(device, tmp_path, aging, today):
+    old = Embedding(10, 2, device=device, **aging)
+    old.table.set_epoch(today - 90)
+    old.save(tmp_path)
+    module = Embedding.load(tmp_path, device=device)
+    module.load_state_dict(torch.nn.Embedding(5, 2).state_dict())
+    assert_all_count_as_used_at(module.table, today)
+
+
+@pytest.mark.parametrize(("aging", "is_told"), [(AGING[0], False), *((a, True) for a in AGING)])
+def test_an_old_checkpoint_does_not_date_uses_in_days_either(device, aging, is_told):
+    def module_with(id, day):
+        module = Embedding(10, 2, optimizer=emberkv.SGD(), device=device, **aging)
+        module.table.set_epoch(day)
+        train_on(module, id)
+        return module
+
+    module = module_with(1, 20_500 if is_told else 0)
+    module.load_state_dict(module_with(2, 20_410).state_dict())
+    train_on(module, 3)
+    module.table.set_epoch(20_501)
+    module.table.expire(30)
+    assert keys_of(module) == [3]
+
+
+@pytest.mark.parametrize("aging", AGING, ids=str)
+def test_a_merge_leaves_a_key_its_later_epoch(device, tmp_path, aging):
+    table = emberkv.HashTable(10, 1, device=device, **aging)
+    table.set_epoch(100)
+    table.insert_or_assign([1, 2], [[1.0], [1.0]])
+    table.save(tmp_path)
+    table.set_epoch(140)
+    table.insert_or_assign([2], [[2.0]])
+    table.load_from(tmp_path, merge=True)
+    table.expire(30)
+    assert [each.tolist() for each in table.export()[:2]] == [[2], [[1.0]]]
+
+
+def test_a_long_count_of_steps_resumes_exactly_from_a_delta(device, tmp_path):
+    options = {"optimizer": emberkv.SGD(), "track_age": True, "track_changes": True}
+    unbroken = Embedding(10, 2, device=device, **options)
+    train_on(unbroken, 1)
+    unbroken.save(tmp_path / "full")
+    for step in range(5000, 20_001, 5000):
+        unbroken.table.set_epoch(step)
+    unbroken.save_delta(tmp_path / "delta")
+    resumed = Embedding.load(tmp_path / "full", device=device)
+    resumed.load_from(tmp_path / "delta")
+    for module in (unbroken, resumed):
+        train_on(module, 2)
+        module.table.set_epoch(25_000)
+        assert [module.table.expire(age) for age in (24_999, 5000, 4999)] == [1, 0, 1]
+
+
+@pytest.mark.parametrize("aging", AGING, ids=str)
+def test_a_daily_merge_does_not_renew_pretrained_rows(device, tmp_path, aging):
+    weight = torch.ones(5, 2, device=device)
+    Embedding.from_pretrained(weight, capacity=10, **aging).save(tmp_path)
+    expired = []
+    for day in range(4):
+        module = Embedding(10, 2, device=device, **aging)
+        module.load_from(tmp_path, merge=True)
+        module.table.set_epoch(TODAY + day * DAY)
+        expired.append(module.table.expire(2 * DAY))
+        module.save(tmp_path)
+    assert expired == [0, 0, 0, 5]
+
+
+@pytest.mark.parametrize("moves_first", [False, True])
+@pytest.mark.parametrize("aging", AGING, ids=str)
+def test_a_table_that_takes_over_a_store_knows_which_rows_are_undated(gpu, aging, moves_first):
+    weight = torch.ones(5, 2, device=gpu)
+    module = Embedding.from_pretrained(weight, capacity=1, store=DictStore(), **aging)
+    if not moves_first:
+        module.table.set_epoch(500)
+    assert_all_count_as_used_at(module.cpu().table, 500)
+
+
 def test_stored_rows_can_be_dated_by_a_count_and_then_by_a_time(device):
     options = {"capacity": 1, "store": DictStore(), "track_age": True}
     table = Embedding.from_pretrained(torch.ones(5, 2, device=device), **options).table

@@ -152,7 +152,9 @@ class EmbeddingsBase : public EmbeddingCore {
     set(on_device(guard, table)->sketch.counted_since_halving, progress.counted_since_halving);
     set(made.root->pool.clock, progress.clock);
     set(made.root->pool.uses_since_decay, progress.uses_since_decay);
-    tables_[table].change_epoch(guard, progress.epoch, EpochSource::kSaved);
+    const bool lacks_ages = tables_[table].options().track_age && may_be_date(progress.epoch);
+    tables_[table].change_epoch(guard, progress.epoch,
+                                lacks_ages ? EpochSource::kSavedWithoutAges : EpochSource::kSaved);
     set(made.root->pool.shortlist, Shortlist{});
     copy_counts(guard, made.sketch.words, progress.admission_counts.data(), made.sketch);
   }

@@ -74,25 +74,24 @@ bool StoredEntries::is_entry(Key key, const std::string& value) const {
   return true;
 }
 
-StoredEntries::Dating StoredEntries::dating_of(const Header& header) const {
-  Dating last{header.generation, header.epoch};
-  for (const Dating& dating : datings_) {
-    if (last.generation < dating.generation && is_undated(last.epoch, dating.epoch, kNextEpoch)) {
-      last = dating;
-    }
+StoredEntries::Header StoredEntries::dated(Header header) const {
+  for (const auto& [generation, dating] : datings_) {
+    if (header.generation >= generation || !dating.covers(header.epoch)) continue;
+    header.generation = generation;
+    header.epoch = dating.date;
   }
-  return last;
+  return header;
 }
 
 StoredEntry StoredEntries::decode(Key key, const std::string& value, std::uint64_t halvings) const {
   const Header header = header_of(key, value);
   const char* row = value.data() + sizeof(header);
-  const Dating dating = dating_of(header);
+  const Header now = dated(header);
   return {key,
           halved(header.score, static_cast<std::uint32_t>(halvings) - header.halvings),
           header.pins,
-          dating.epoch,
-          std::max(dating.generation, state_since_),
+          now.epoch,
+          std::max<std::uint32_t>(now.generation, state_since_),
           row,
           header.generation < state_since_ ? nullptr : row + row_bytes_};
 }
@@ -208,7 +207,7 @@ void StoredEntries::renew_state(std::size_t state_bytes) {
   state_since_ = ++now_;
 }
 
-void StoredEntries::date_undated(std::uint32_t epoch) { datings_.push_back({++now_, epoch}); }
+void StoredEntries::date(const Dating& dating) { datings_.emplace_back(++now_, dating); }
 
 std::shared_ptr<StoreBaseline> StoredEntries::begin_baseline() {
   const auto kept = complete_baselines();

@@ -10,8 +10,10 @@
 #include <list>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "emberkv/detail/table/dates.h"
 #include "src/store/client.h"
 #include "src/store/columns.h"
 
@@ -35,7 +37,11 @@ struct StoreOrigin {
   // A table that takes another's place also takes its store, with all the keys in it.
   std::shared_ptr<StoredEntries> entries = nullptr;
   std::uint64_t size = 0;
-  std::uint64_t halvings = 0;
+  std::uint64_t halvings = 0;  // This and the rest are the Pool's.
+  std::uint32_t epoch = 0;
+  std::uint32_t use_epoch = 0;
+  std::uint32_t epoch_step = 0;
+  std::uint32_t first_time = 0;
 };
 
 /// One entry, as it is now. The bytes are those of the value that it was read from.
@@ -85,8 +91,8 @@ class StoredEntries : public std::enable_shared_from_this<StoredEntries> {
   /// All entries now have this much state, all zeros.
   void renew_state(std::size_t state_bytes);
 
-  /// The entries that are undated, seen from this epoch, now have it.
-  void date_undated(std::uint32_t epoch);
+  /// Does for the entries what SetEpoch does for the table's keys.
+  void date(const Dating& dating);
 
   /// It follows the erasures for as long as it lives.
   std::shared_ptr<StoreBaseline> begin_baseline();
@@ -97,14 +103,8 @@ class StoredEntries : public std::enable_shared_from_this<StoredEntries> {
  private:
   struct Header;
 
-  /// The epoch of the undated entries that were written before this generation.
-  struct Dating {
-    std::uint32_t generation;
-    std::uint32_t epoch;
-  };
-
   Header header_of(Key key, const std::string& value) const;
-  Dating dating_of(const Header& header) const;
+  Header dated(Header header) const;
   std::vector<std::shared_ptr<StoreBaseline>> complete_baselines() const;
 
   const std::uint64_t owner_;
@@ -118,8 +118,8 @@ class StoredEntries : public std::enable_shared_from_this<StoredEntries> {
   std::uint32_t cleared_before_ = 0;
   std::uint32_t state_since_ = 0;
 
-  /// A table that takes another's place dates its own keys, so there can be several.
-  std::list<Dating> datings_;
+  /// Each is for the entries that were written before its generation.
+  std::list<std::pair<std::uint32_t, Dating>> datings_;
   std::vector<std::weak_ptr<StoreBaseline>> baselines_;
 };
 

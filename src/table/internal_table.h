@@ -197,7 +197,7 @@ class InternalTable : public TableCore {
     const SetEpoch pass{storage_.root(), epoch, source};
     if (backing_ && options_.track_age) {
       const Pool pool = fetch(guard.queue(), &pass.root->pool);
-      if (pass.dates_keys(pool)) backing_->entries().date_undated(pass.date(pool));
+      if (pass.dates_keys(pool)) backing_->entries().date(pass.dating(pool));
     }
     run_team(guard.queue(), options_.track_age ? team_work(1, storage_.capacity()) : 1, pass);
   }

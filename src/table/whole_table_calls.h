@@ -100,10 +100,11 @@ class WholeTableCalls : public InternalTable<Backend> {
     this->change_epoch(guard, epoch, EpochSource::kProgram);
   }
 
-  void leave_undated(Stream stream) override {
+  void forget_epoch(Stream stream) override {
     if (!has_epochs(options_)) return;
     const TableGuard guard(*this, stream, Access::kWrite);
-    fill(guard.queue(), &storage_.root()->pool.first_time, 1, kNextEpoch);
+    const Pool pool = fetch(guard.queue(), &storage_.root()->pool);
+    this->change_epoch(guard, pool.knows_date() ? pool.epoch : 0, EpochSource::kSavedWithoutAges);
   }
 
   EntryCursor export_all(Stream stream) override {

@@ -102,8 +102,9 @@ class TableCore {
   virtual void reserve(std::size_t capacity, Stream stream) = 0;
   virtual void set_epoch(std::uint32_t epoch, Stream stream) = 0;
 
-  /// After rows came without their ages: the keys of epoch 0 get the next epoch that is set.
-  virtual void leave_undated(Stream stream) = 0;
+  /// For an empty table that is to get rows without their ages: they get the next epoch that is
+  /// set.
+  virtual void forget_epoch(Stream stream) = 0;
 
   // These two are for a table with a store.
 

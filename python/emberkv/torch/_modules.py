@@ -74,11 +74,11 @@ class _OneTable(TablesModule):
             )
         table.reserve(min(len(keys), table.max_capacity))
         table.clear()
+        table._core.forget_epoch(table._stream())
         for some_keys, some_rows in zip(keys.split(1 << 16), rows.split(1 << 16), strict=True):
             on_device = some_keys.to(table.device)
             scores = torch.zeros_like(on_device) if table.policy == "custom" else None
             table.insert_or_assign(on_device, some_rows.to(table.device, table.dtype), scores)
-        table._core.leave_undated(table._stream())
         self._engine.note_rows_replaced()
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:

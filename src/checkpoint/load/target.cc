@@ -6,6 +6,15 @@
 #include "emberkv/detail/table/pool.h"
 
 namespace emberkv::detail::checkpoint {
+namespace {
+
+/// From when a table's undated keys age, if its epoch moves on to `now`.
+std::uint32_t first_time_at(std::uint32_t now, const TableCounters& counters) {
+  if (starts_clock(counters.epoch, now)) return kNextEpoch;
+  return is_unix_time(now) && counters.first_time == 0 ? counters.epoch : counters.first_time;
+}
+
+}  // namespace
 
 Target::Target(const Opened& opened, LockedTable& locked, const Choice& choice,
                const LoadOptions& options)
@@ -106,17 +115,16 @@ TableCounters Target::counters_after() const {
     saved.epoch = 0;
     saved.first_time = kNextEpoch;
   }
-  // The time of day does not go back with the rows.
-  if (locked_.core.options().track_age && is_unix_time(before_.epoch)) {
-    saved.epoch = std::max(saved.epoch, before_.epoch);
+  if (options_.merge || before_.knows_date) {
+    const std::uint32_t now = std::max(saved.epoch, before_.epoch);
+    saved.first_time = first_time_at(now, saved);
+    saved.epoch = now;
   }
   if (!options_.merge) return saved;
   TableCounters own = before_;
   own.clock = std::max(own.clock, saved.clock);
-  own.epoch = std::max(own.epoch, saved.epoch);
-  // Either side may have keys from before it knew the time.
-  own.first_time =
-      std::max({own.first_time, saved.first_time, is_unix_time(own.epoch) ? own.epoch : 0});
+  own.first_time = std::max(saved.first_time, own.size > 0 ? first_time_at(saved.epoch, own) : 0);
+  own.epoch = saved.epoch;
   own.steps = std::max(own.steps, saved.steps);
   return own;
 }

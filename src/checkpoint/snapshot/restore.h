@@ -164,21 +164,24 @@ struct SetBookkeeping : Restoring {
     }
     holds = items.pins != nullptr ? lesser(items.pins[i], uint32_t{kMaxPins}) : 0;
     if (merges && own_pins > holds) holds = own_pins;
-    pool.scores[rows[i]] = lesser(items.scores[i], pool.highest_score());
-    if (pool.epochs == nullptr) return;
     const bool was_there = merges && outcomes[i] == Outcome::kFound;
-    const uint32_t saved = saved_epoch(i);
+    const Score saved_score = lesser(items.scores[i], pool.highest_score());
+    Score& score = pool.scores[rows[i]];
+    const bool was_used_later = was_there && scores_have_epochs(pool.policy) &&
+                                pool.epoch_in(score) > pool.epoch_in(saved_score);
+    if (!was_used_later) score = saved_score;
+    if (pool.epochs == nullptr) return;
     uint32_t& own = pool.epochs[rows[i]];
-    if (!was_there || pool.is_undated(saved) || (saved > own && !pool.is_undated(own))) own = saved;
+    own = greater(saved_epoch(i), was_there ? own : 0);
   }
 
   /// A key that is undated, or was saved without its age, counts as just used.
   EMBERKV_SHARED uint32_t saved_epoch(size_t i) const {
     const Pool& pool = root->pool;
-    const bool is_known = items.epochs != nullptr || scores_have_epochs(pool.policy);
+    if (items.epochs == nullptr && !scores_have_epochs(pool.policy)) return pool.use_epoch;
     const uint32_t saved =
         items.epochs != nullptr ? items.epochs[i] : static_cast<uint32_t>(items.scores[i] >> 32);
-    return is_known && !pool.is_undated(saved) ? saved : pool.use_epoch;
+    return saved == kNextEpoch || pool.is_undated(saved) ? pool.use_epoch : saved;
   }
 
   bool merges;

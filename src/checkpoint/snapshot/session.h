@@ -78,7 +78,8 @@ class Session {
   TableCounters counters() const {
     const Scope scope(*this);
     const Pool pool = fetch(queue(), &root()->pool);
-    const bool needs_first_time = pool.epochs == nullptr || pool.first_time == kNextEpoch;
+    const bool needs_first_time = scores_have_epochs(pool.policy) ||
+                                  (pool.first_time == kNextEpoch && !may_be_date(pool.epoch));
     TableCounters counters{pool.capacity,
                            pool.size,
                            fetch(queue(), &root()->counters.inserts),
@@ -87,7 +88,8 @@ class Session {
                            pool.halvings,
                            pool.epoch,
                            pool.epochs != nullptr ? pool.epoch_step : 0,
-                           needs_first_time ? pool.first_time : 0};
+                           needs_first_time ? pool.first_time : 0,
+                           pool.knows_date()};
     if (const auto* backing = table.backing()) {
       counters.capacity = table.capacity_for_keys();
       counters.size += backing->statistics().size;

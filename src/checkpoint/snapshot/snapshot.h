@@ -27,7 +27,8 @@ struct TableCounters {
   std::uint64_t halvings = 0;  // Of Policy::kLfu's scores, ever.
   std::uint32_t epoch = 0;
   std::uint32_t epoch_step = 0;   // Only with track_age.
-  std::uint32_t first_time = 0;   // Only without, unless it is kNextEpoch.
+  std::uint32_t first_time = 0;   // Only under an epoch policy, unless it is kNextEpoch.
+  bool knows_date = false;        // As the Pool does. It is not saved.
   std::uint64_t store_owner = 0;  // Only with a store. The size may then exceed the capacity.
 
   // Only with a Training.

@@ -72,7 +72,9 @@ class Writer final : public SnapshotWriter {
   void set_counters(const TableCounters& counters) override {
     const Scope scope(session_);
     session_.table.storage(session_.guard()).forget_refusals(queue());
-    session_.table.change_epoch(session_.guard(), counters.epoch, EpochSource::kSaved);
+    const bool lacks_ages = counters.first_time == kNextEpoch;
+    session_.table.change_epoch(session_.guard(), counters.epoch,
+                                lacks_ages ? EpochSource::kSavedWithoutAges : EpochSource::kSaved);
     run(1, SetCounters{session_.root(), session_.training, counters});
   }
 

@@ -1,61 +1,79 @@
 // set_epoch, and the dating of keys that were used while their table did not know the time.
 //
-// A table knows the time once its program has set a Unix time. Before that its epoch is 0, or that
-// of a checkpoint, which may be months old. If its uses kept such an epoch, the next expiry would
-// erase keys that had just been trained. So they stay *undated*, with an epoch that is no Unix
-// time.
+// A table does not know it while its epoch is that of a checkpoint, which may be months old, nor
+// after rows have come without their ages. If its uses kept such an epoch, the next expiry would
+// erase keys that had just been trained. So they record kNextEpoch. The same danger meets the uses
+// from before a clock starts, which are dated then.
 //
-// Lower epochs count from 0, but rows that were loaded without ages are no part of that count. Such
-// a load makes `first_time` kNextEpoch, and then the keys of epoch 0 are undated too.
+// The epochs in scores order the evictions, and are never rewritten: Pool::first_time dates them.
 #pragma once
 
 #include "emberkv/detail/table/root.h"
 
 namespace emberkv::detail {
 
-enum class EpochSource : uint8_t { kProgram, kSaved };
+enum class EpochSource : uint8_t {
+  kProgram,
+  kSaved,
+  kSavedWithoutAges,  // Of some keys at least.
+};
 
 struct SetEpoch {
+  /// What the uses after this call record.
+  EMBERKV_SHARED uint32_t use_epoch(const Pool& pool) const {
+    if (source == EpochSource::kProgram) return epoch;
+    if (!may_be_date(epoch) && source == EpochSource::kSavedWithoutAges) return kNextEpoch;
+    if (epoch == pool.epoch) return pool.use_epoch;
+    return may_be_date(epoch) ? kNextEpoch : epoch;
+  }
+
+  /// A delta may skip from epoch 0 to a count that the saved run reached in small steps.
+  EMBERKV_SHARED bool starts_clock_in(const Pool& pool) const {
+    return starts_clock(pool.epoch, epoch) &&
+           (source != EpochSource::kSaved || is_unix_time(epoch));
+  }
+
   EMBERKV_SHARED bool dates_keys(const Pool& pool) const {
-    if (pool.epochs == nullptr || source != EpochSource::kProgram) return false;
-    return (is_unix_time(epoch) && !is_unix_time(peek(&pool.use_epoch))) ||
-           peek(&pool.first_time) == kNextEpoch;
+    const bool learns_time = pool.use_epoch == kNextEpoch && use_epoch(pool) != kNextEpoch;
+    return pool.epochs != nullptr && (learns_time || starts_clock_in(pool));
   }
 
   /// A resumed run whose epochs keep their beat gives its keys the ages that an unbroken one has.
-  EMBERKV_SHARED uint32_t date(const Pool& pool) const {
-    const uint32_t saved = peek(&pool.epoch);
-    return saved < epoch && epoch - saved == peek(&pool.epoch_step) ? saved : epoch;
+  EMBERKV_SHARED Dating dating(const Pool& pool) const {
+    if (starts_clock_in(pool)) return {use_epoch(pool), epoch};
+    const uint32_t saved = pool.epoch;
+    const bool keeps_beat = saved < epoch && epoch - saved == pool.epoch_step;
+    return {keeps_beat ? saved : epoch, 0};
   }
 
   template <class Team>
   EMBERKV_SHARED void operator()(Team& team) const {
     Pool& pool = root->pool;
-    if (dates_keys(pool)) {
-      const uint32_t their_date = date(pool);
-      team.for_each(pool.capacity, [&](size_t row) {
-        if (is_undated(pool.epochs[row], their_date, kNextEpoch)) pool.epochs[row] = their_date;
-      });
-    }
+    const Dating theirs = dating(pool);
+    // Even an empty pass keeps the finish from changing the pool while a thread still reads it.
+    team.for_each(dates_keys(pool) ? pool.capacity : 0, [&](size_t row) {
+      if (theirs.covers(pool.epochs[row])) pool.epochs[row] = theirs.date;
+    });
     team.finish([&] { advance(pool); });
   }
 
-  EMBERKV_SHARED uint32_t first_time_after(uint32_t before) const {
-    if (before == kNextEpoch) return source == EpochSource::kProgram ? epoch : kNextEpoch;
-    if (is_unix_time(before) != is_unix_time(epoch)) return is_unix_time(epoch) ? epoch : 0;
-    return is_unix_time(epoch) ? before : lesser(before, epoch);
+  EMBERKV_SHARED uint32_t first_time(const Pool& pool) const {
+    if (source == EpochSource::kSavedWithoutAges) return kNextEpoch;
+    if (source == EpochSource::kSaved && pool.first_time == kNextEpoch) return kNextEpoch;
+    return starts_clock_in(pool) ? epoch : lesser(pool.first_time, epoch);
   }
 
   EMBERKV_SHARED void advance(Pool& pool) const {
-    const bool knew_time = is_unix_time(pool.use_epoch);
-    poke(&pool.first_time, first_time_after(pool.first_time));
-    if (!is_unix_time(epoch)) poke(&pool.epoch_step, 0U);
-    if (source == EpochSource::kProgram && knew_time && epoch > pool.epoch) {
-      poke(&pool.epoch_step, epoch - pool.epoch);
+    const bool goes_on = source == EpochSource::kProgram && pool.use_epoch == pool.epoch &&
+                         epoch > pool.epoch && !starts_clock(pool.epoch, epoch);
+    if (!may_be_date(epoch)) {
+      pool.epoch_step = 0;
+    } else if (goes_on) {
+      pool.epoch_step = epoch - pool.epoch;
     }
-    const bool may_be_stale = source == EpochSource::kSaved && is_unix_time(epoch) && !knew_time;
-    poke(&pool.epoch, epoch);
-    if (!may_be_stale) poke(&pool.use_epoch, epoch);
+    pool.first_time = first_time(pool);
+    pool.use_epoch = use_epoch(pool);
+    pool.epoch = epoch;
   }
 
   Root* root;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "emberkv/detail/backend/portable.h"
+#include "emberkv/detail/table/dates.h"
 #include "emberkv/detail/table/shortlist.h"
 #include "emberkv/options.h"
 #include "emberkv/types.h"
@@ -23,17 +24,6 @@ EMBERKV_SHARED constexpr bool scores_are_clocks(Policy policy) {
 
 EMBERKV_SHARED constexpr bool scores_have_epochs(Policy policy) {
   return policy == Policy::kEpochLru || policy == Policy::kEpochLfu;
-}
-
-/// Epochs below this are counts of something, or were never set.
-EMBERKV_SHARED constexpr bool is_unix_time(uint32_t epoch) { return epoch >= 1'000'000'000; }
-
-/// A Pool::first_time that is still to come.
-constexpr uint32_t kNextEpoch = 0xffffffff;
-
-/// Whether a use came before its table knew the time: see src/table/passes/epochs.h.
-EMBERKV_SHARED constexpr bool is_undated(uint32_t epoch_of_use, uint32_t now, uint32_t first_time) {
-  return is_unix_time(now) ? !is_unix_time(epoch_of_use) : epoch_of_use == 0 && first_time != 0;
 }
 
 inline bool has_epochs(const Options& options) {
@@ -107,8 +97,17 @@ struct Pool {
     if (epochs != nullptr) poke(&epochs[row], use_epoch);
   }
 
+  /// Whether the program has set a date, which a load must not set back.
+  EMBERKV_SHARED bool knows_date() const { return may_be_date(epoch) && use_epoch == epoch; }
+
+  /// Whether a score's epoch is from before the table knew the time: see src/table/passes/epochs.h.
   EMBERKV_SHARED bool is_undated(uint32_t epoch_of_use) const {
-    return detail::is_undated(epoch_of_use, epoch, first_time);
+    return is_unix_time(epoch) ? !is_unix_time(epoch_of_use) : epoch_of_use == 0 && first_time != 0;
+  }
+
+  EMBERKV_SHARED uint32_t epoch_in(Score score) const {
+    const auto high_half = static_cast<uint32_t>(score >> 32);
+    return is_undated(high_half) ? first_time : high_half;
   }
 
   /// Between calls, no key's score is above this.
@@ -123,8 +122,7 @@ struct Pool {
 
   EMBERKV_SHARED uint64_t age_of(Score score, uint32_t tracked_epoch) const {
     if (epochs == nullptr && scores_are_clocks(policy)) return clock - 1 - score;
-    uint32_t last_epoch = epochs != nullptr ? tracked_epoch : static_cast<uint32_t>(score >> 32);
-    if (is_undated(last_epoch)) last_epoch = epochs != nullptr ? epoch : first_time;
+    const uint32_t last_epoch = epochs != nullptr ? tracked_epoch : epoch_in(score);
     return last_epoch < epoch ? epoch - last_epoch : 0;
   }
 
@@ -194,9 +192,9 @@ struct Pool {
   // changes them.
   uint32_t size;
   uint32_t epoch;
-  uint32_t use_epoch;   // What a use leaves in `epochs`: `epoch`, unless only a load has set that.
-  uint32_t epoch_step;  // Between the last two Unix times that one run set, or 0.
-  uint32_t first_time;  // When the table learned the time. It dates the undated epochs in scores.
+  uint32_t use_epoch;   // What a use leaves in `epochs`: `epoch` or kNextEpoch.
+  uint32_t epoch_step;  // Between the last two dates that one run set, or 0.
+  uint32_t first_time;  // What an undated epoch in a score stands for.
   uint64_t clock;
   uint64_t uses_since_decay;
   uint64_t halvings;

@@ -32,7 +32,7 @@ def rebuild(like: Engine, state: Mapping[str, Tensor]) -> tuple[Engine, Share]:
     _check(like, state)
     saved = [_entries_of(state, name) for name in like.configs]
     configs = {
-        name: replace(config, hbm_budget=None, track_changes=False)
+        name: replace(config, hbm_budget=None, track_changes=False, track_age=False)
         for name, config in like.configs_for_copy().items()
     }
     optimizers = [_optimizer_for(like, number, entries) for number, entries in enumerate(saved)]
@@ -45,8 +45,6 @@ def rebuild(like: Engine, state: Mapping[str, Tensor]) -> tuple[Engine, Share]:
             setattr(progress, name, _value(entries[name]))
         progress.admission_counts = entries["admission_counts"].numpy(force=True).view("uint16")
         engine.core.restore_progress(number, progress, 0)
-        if engine.tables[number]._core.options().track_age:  # The format has no ages.
-            engine.tables[number]._core.leave_undated(0)
     return engine, Share(*state["share"].tolist()) if "share" in state else Share(0, 1)
 
 
