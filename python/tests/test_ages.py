@@ -287,19 +287,22 @@ def test_pretrained_rows_do_not_get_the_epoch_of_an_old_checkpoint(device, tmp_p
     assert_all_count_as_used_at(module.table, today)
 
 
-@pytest.mark.parametrize(("aging", "is_told"), [(AGING[0], False), *((a, True) for a in AGING)])
-def test_an_old_checkpoint_does_not_date_uses_in_days_either(device, aging, is_told):
-    def module_with(id, day):
+@pytest.mark.parametrize(
+    ("aging", "day", "is_told"),
+    [(AGING[0], 1, False), (AGING[0], 1, True), *((aging, DAY, True) for aging in AGING)],
+)
+def test_an_old_state_does_not_date_the_uses_after_its_load(device, aging, day, is_told):
+    def module_with(id, epoch):
         module = Embedding(10, 2, optimizer=emberkv.SGD(), device=device, **aging)
-        module.table.set_epoch(day)
+        module.table.set_epoch(epoch)
         train_on(module, id)
         return module
 
-    module = module_with(1, 20_500 if is_told else 0)
-    module.load_state_dict(module_with(2, 20_410).state_dict())
+    module = module_with(1, 20_500 * day if is_told else 0)
+    module.load_state_dict(module_with(2, 20_410 * day).state_dict())
     train_on(module, 3)
-    module.table.set_epoch(20_501)
-    module.table.expire(30)
+    module.table.set_epoch(20_501 * day)
+    module.table.expire(30 * day)
     assert keys_of(module) == [3]
 
 

@@ -104,7 +104,7 @@ class WholeTableCalls : public InternalTable<Backend> {
     if (!has_epochs(options_)) return;
     const TableGuard guard(*this, stream, Access::kWrite);
     const Pool pool = fetch(guard.queue(), &storage_.root()->pool);
-    this->change_epoch(guard, pool.knows_date() ? pool.epoch : 0, EpochSource::kSavedWithoutAges);
+    this->change_epoch(guard, pool.knows_time() ? pool.epoch : 0, EpochSource::kSavedWithoutAges);
   }
 
   EntryCursor export_all(Stream stream) override {

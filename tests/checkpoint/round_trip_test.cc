@@ -74,6 +74,26 @@ TEST_P(RoundTrip, KeepsAgesThroughDeltasAndCompaction) {
   }
 }
 
+TEST_P(RoundTrip, ARunThatGoesBackToAnEarlierStepHasThatStepsAges) {
+  Options aging = options(10);
+  aging.track_age = true;
+  Table table(aging);
+  const ScratchFolder folder;
+  table.table.set_epoch(20'000);
+  table.table.set_epoch(21'000);
+  put(table, {1});
+  save(table.table, folder / "best");
+  table.table.set_epoch(50'000);
+  load_into(table.table, folder / "best");
+  put(table, {2});
+  table.table.expire(0);
+  table.table.set_epoch(22'000);
+  for (const std::uint32_t age : {1000, 999}) {
+    table.table.expire(age);
+    EXPECT_EQ(table.table.size(), age == 1000 ? 2U : 0U);
+  }
+}
+
 TEST_P(RoundTrip, KeysThatWereSavedWithoutAgesCountAsJustUsed) {
   Table original(options(10, 1, Policy::kLfu));
   put(original, {1});

@@ -115,7 +115,7 @@ TableCounters Target::counters_after() const {
     saved.epoch = 0;
     saved.first_time = kNextEpoch;
   }
-  if (options_.merge || before_.knows_date) {
+  if (options_.merge || before_.knows_time) {
     const std::uint32_t now = std::max(saved.epoch, before_.epoch);
     saved.first_time = first_time_at(now, saved);
     saved.epoch = now;

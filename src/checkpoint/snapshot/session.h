@@ -89,7 +89,7 @@ class Session {
                            pool.epoch,
                            pool.epochs != nullptr ? pool.epoch_step : 0,
                            needs_first_time ? pool.first_time : 0,
-                           pool.knows_date()};
+                           pool.knows_time()};
     if (const auto* backing = table.backing()) {
       counters.capacity = table.capacity_for_keys();
       counters.size += backing->statistics().size;

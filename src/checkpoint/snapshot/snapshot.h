@@ -28,7 +28,7 @@ struct TableCounters {
   std::uint32_t epoch = 0;
   std::uint32_t epoch_step = 0;   // Only with track_age.
   std::uint32_t first_time = 0;   // Only under an epoch policy, unless it is kNextEpoch.
-  bool knows_date = false;        // As the Pool does. It is not saved.
+  bool knows_time = false;        // As the Pool does. It is not saved.
   std::uint64_t store_owner = 0;  // Only with a store. The size may then exceed the capacity.
 
   // Only with a Training.

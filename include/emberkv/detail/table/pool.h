@@ -97,8 +97,8 @@ struct Pool {
     if (epochs != nullptr) poke(&epochs[row], use_epoch);
   }
 
-  /// Whether the program has set a date, which a load must not set back.
-  EMBERKV_SHARED bool knows_date() const { return may_be_date(epoch) && use_epoch == epoch; }
+  /// Whether the program has set a Unix time. A load takes back any other epoch, as it does steps.
+  EMBERKV_SHARED bool knows_time() const { return is_unix_time(epoch) && use_epoch == epoch; }
 
   /// Whether a score's epoch is from before the table knew the time: see src/table/passes/epochs.h.
   EMBERKV_SHARED bool is_undated(uint32_t epoch_of_use) const {
