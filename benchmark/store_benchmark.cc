@@ -255,6 +255,7 @@ int run(int argc, char** argv) {
   app.add_option("--folder", plan.folder, "On the disk to use")->check(CLI::ExistingDirectory);
   app.add_flag("--cpu", plan.on_cpu, "Use a CPU table even if there is a GPU");
   CLI11_PARSE(app, argc, argv);
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);  // A log shows how far a long run has come.
 
   const rlimit cap{plan.memory_mib << 20, plan.memory_mib << 20};
   if (setrlimit(RLIMIT_DATA, &cap) != 0) throw Error("the cap on memory cannot be set");

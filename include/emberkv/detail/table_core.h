@@ -102,8 +102,7 @@ class TableCore {
   virtual void reserve(std::size_t capacity, Stream stream) = 0;
   virtual void set_epoch(std::uint32_t epoch, Stream stream) = 0;
 
-  /// For an empty table that is to get rows without their ages: they get the next epoch that is
-  /// set.
+  /// For an empty table that is about to get rows without their ages.
   virtual void forget_epoch(Stream stream) = 0;
 
   // These two are for a table with a store.
