@@ -22,6 +22,11 @@ def keys_of(module):
     return sorted(module.table.export()[0].tolist())
 
 
+def room(stored, resident):
+    """For ten keys, of which a store may have to take all but a few."""
+    return {"capacity": resident, "store": DictStore()} if stored else {"capacity": 10}
+
+
 def aged(device, **options):
     """Id 1 was last used 31 days ago, 2 a day ago, and 3 today."""
     module = Embedding(10, 2, optimizer=emberkv.SGD(), track_age=True, device=device, **options)
@@ -184,8 +189,7 @@ def test_a_job_that_runs_at_regular_times_has_no_beat_to_keep(device, tmp_path):
 def test_keys_of_epoch_0_age_from_the_first_time_also_after_a_load(
     device, tmp_path, policy, stored
 ):
-    options = {"capacity": 1, "store": DictStore()} if stored else {"capacity": 10}
-    table = emberkv.HashTable(dim=1, policy=policy, device=device, **options)
+    table = emberkv.HashTable(dim=1, policy=policy, device=device, **room(stored, 1))
     for key in range(3):
         table.insert_or_assign([key], [[1.0]])
     table.set_epoch(TODAY)
@@ -212,8 +216,7 @@ def test_pretrained_rows_get_the_first_epoch_whatever_it_counts(
     device, tmp_path, aging, stored, first
 ):
     def options():
-        room = {"capacity": 2, "store": DictStore()} if stored else {"capacity": 10}
-        return {"optimizer": emberkv.SGD(), **room, **aging}
+        return {"optimizer": emberkv.SGD(), **room(stored, 2), **aging}
 
     twin = torch.nn.Embedding(5, 2, device=device)
     pretrained = Embedding.from_pretrained(twin.weight.detach(), freeze=False, **options())
@@ -234,8 +237,7 @@ def test_rows_saved_without_ages_are_as_young_as_their_load(device, tmp_path, st
     once_aged.insert_or_assign(np.arange(5), np.ones((5, 1), np.float32))
     once_aged.save(tmp_path / "with")
     emberkv.HashTable.load(tmp_path / "with", track_age=False).save(tmp_path / "without")
-    room = {"capacity": 2, "store": DictStore()} if stored else {"capacity": 10}
-    table = emberkv.HashTable(dim=1, track_age=True, device=device, **room)
+    table = emberkv.HashTable(dim=1, track_age=True, device=device, **room(stored, 2))
     table.set_epoch(own)
     table.load_from(tmp_path / "without", merge=merge)
     assert len(table) == 5
@@ -259,8 +261,7 @@ def test_counted_epochs_resume_exactly_from_0(device, tmp_path, aging):
 @pytest.mark.parametrize("aging", AGING, ids=str)
 def test_keys_from_before_the_first_date_get_it(device, tmp_path, aging, stored, route, today):
     def table_with(*keys, epoch=None):
-        room = {"capacity": 1, "store": DictStore()} if stored else {"capacity": 10}
-        table = emberkv.HashTable(dim=1, device=device, **room, **aging)
+        table = emberkv.HashTable(dim=1, device=device, **room(stored, 1), **aging)
         if epoch is not None:
             table.set_epoch(epoch)
         for key in keys:
