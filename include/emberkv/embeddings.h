@@ -172,9 +172,9 @@ class Embeddings {
     return core_->progress(table, stream);
   }
 
-  /// Sets the table's training counters to what progress() returned. Waits for the stream if the
-  /// table has admission counters. Throws InvalidArgument during graph capture, if progress.clock
-  /// is 0, or if the table has another number of admission counters.
+  /// Sets the table's training counters to what progress() returned. Waits for the stream. Throws
+  /// InvalidArgument during graph capture, if progress.clock is 0, or if the table has another
+  /// number of admission counters.
   void restore_progress(std::size_t table, const Progress& progress, Stream stream = nullptr) {
     core_->restore_progress(table, progress, stream);
   }

@@ -74,7 +74,8 @@ struct TfraVariables {
 
 // Each import writes a checkpoint to the folder `path`, as save() does, and returns its
 // description. If a key repeats, its last row counts. Scores keep their order, and under LRU a key
-// that is used later is hotter than them all. Without scores, all keys start equally cold.
+// that is used later is hotter than them all. If the scores are times, expire() counts the keys as
+// used at the import. Without scores, all keys start equally cold.
 
 /// Imports one HierarchicalKV table. `score_bytes` is the size of a score in its file: 8, or 4 in
 /// some tables with custom scores. Any other size throws InvalidArgument.

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "emberkv/detail/table/calendar.h"
 #include "emberkv/detail/table_core.h"
 #include "python/binding/binding.h"
 #include "src/store/stored_entries.h"
@@ -188,6 +189,12 @@ void bind_table(nb::module_& module) {
       .def(
           "forget_epoch",
           [](TableCore& table, StreamHandle stream) { table.forget_epoch(stream_of(stream)); },
+          WithoutGil())
+      .def(
+          "take_calendar",
+          [](TableCore& table, TableCore& from, StreamHandle from_stream, StreamHandle stream) {
+            table.set_calendar(from.calendar(stream_of(from_stream)), stream_of(stream));
+          },
           WithoutGil())
       .def("options", [](const TableCore& table) { return table.options(); })
       .def("without_writes", without_writes)

@@ -128,7 +128,7 @@ class EmbeddingsBase : public EmbeddingCore {
     Progress progress{now.steps,
                       pool.clock,
                       pool.uses_since_decay,
-                      pool.epoch,
+                      pool.calendar.epoch,
                       now.sketch.counted_since_halving,
                       std::vector<std::uint16_t>(now.sketch.counters)};
     copy_counts(guard, progress.admission_counts.data(), now.sketch.words, now.sketch);
@@ -145,17 +145,18 @@ class EmbeddingsBase : public EmbeddingCore {
     }
     if (progress.clock == 0) guard.fail("progress.clock is 0, but a clock starts at 1");
 
-    const auto set = [&](auto& on_device, auto value) {
-      fill(guard.queue(), &on_device, 1, value);
-    };
-    set(on_device(guard, table)->steps, progress.steps);
-    set(on_device(guard, table)->sketch.counted_since_halving, progress.counted_since_halving);
-    set(made.root->pool.clock, progress.clock);
-    set(made.root->pool.uses_since_decay, progress.uses_since_decay);
-    const bool lacks_ages = tables_[table].options().track_age && may_be_date(progress.epoch);
-    tables_[table].change_epoch(guard, progress.epoch,
-                                lacks_ages ? EpochSource::kSavedWithoutAges : EpochSource::kSaved);
-    set(made.root->pool.shortlist, Shortlist{});
+    const auto& queue = guard.queue();
+    Dates dates = tables_[table].fetch_calendar(guard);
+    dates.epoch = progress.epoch;
+    if (tables_[table].options().track_age && may_be_date(dates.epoch)) {
+      dates.first_time = kNextEpoch;  // The rows have come without their ages.
+    }
+    tables_[table].load_time(guard, progress.clock, dates);
+    TableTrainer* own = on_device(guard, table);
+    fill(queue, &own->steps, 1, progress.steps);
+    fill(queue, &own->sketch.counted_since_halving, 1, progress.counted_since_halving);
+    fill(queue, &made.root->pool.uses_since_decay, 1, progress.uses_since_decay);
+    fill(queue, &made.root->pool.shortlist, 1, Shortlist{});
     copy_counts(guard, made.sketch.words, progress.admission_counts.data(), made.sketch);
   }
 
@@ -182,6 +183,7 @@ class EmbeddingsBase : public EmbeddingCore {
   bool may_grow_ = false;
   bool only_lru_ = true;
   bool has_padding_ = false;
+  bool has_epochs_ = false;
   const bool has_stores_ =
       std::any_of(descriptions_.begin(), descriptions_.end(),
                   [](const EmbeddingTable& table) { return table.options.store != nullptr; });
@@ -221,6 +223,7 @@ class EmbeddingsBase : public EmbeddingCore {
       may_grow_ |= options.store == nullptr && options.capacity < options.max_capacity;
       max_capacity_ = std::max(max_capacity_, options.max_capacity);
       has_padding_ |= descriptions_[t].padding_id.has_value();
+      has_epochs_ |= has_epochs(options);
       only_lru_ &= options.policy == Policy::kLru;
     }
     may_have_tiers_ = may_have_tiers;

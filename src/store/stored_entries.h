@@ -37,11 +37,7 @@ struct StoreOrigin {
   // A table that takes another's place also takes its store, with all the keys in it.
   std::shared_ptr<StoredEntries> entries = nullptr;
   std::uint64_t size = 0;
-  std::uint64_t halvings = 0;  // This and the rest are the Pool's.
-  std::uint32_t epoch = 0;
-  std::uint32_t use_epoch = 0;
-  std::uint32_t epoch_step = 0;
-  std::uint32_t first_time = 0;
+  std::uint64_t halvings = 0;  // The Pool's.
 };
 
 /// One entry, as it is now. The bytes are those of the value that it was read from.
@@ -91,7 +87,7 @@ class StoredEntries : public std::enable_shared_from_this<StoredEntries> {
   /// All entries now have this much state, all zeros.
   void renew_state(std::size_t state_bytes);
 
-  /// Does for the entries what SetEpoch does for the table's keys.
+  /// Does for the entries what DateRow does for the table's keys.
   void date(const Dating& dating);
 
   /// It follows the erasures for as long as it lives.

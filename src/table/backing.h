@@ -42,14 +42,7 @@ class Backing {
                    : std::make_shared<StoredEntries>(options.store, origin.owner,
                                                      layout().row_bytes, layout().state_bytes);
     only_stored_ = origin.size;
-    const auto set = [&](auto& on_device, auto value) {
-      fill(guard.queue(), &on_device, 1, value);
-    };
-    set(root()->pool.halvings, origin.halvings);
-    set(root()->pool.epoch, origin.epoch);
-    set(root()->pool.use_epoch, origin.use_epoch);
-    set(root()->pool.epoch_step, origin.epoch_step);
-    set(root()->pool.first_time, origin.first_time);
+    fill(guard.queue(), &root()->pool.halvings, 1, origin.halvings);
   }
 
   void release(Stream stream) noexcept {
@@ -130,8 +123,7 @@ class Backing {
     in_pages(guard, pool.size > 0 ? pool.capacity : 0, [&](size_t first, const Columns& page) {
       write_changed(guard, {first, nullptr}, page, pool);
     });
-    return {entries_->owner(), entries_,       pool.size + only_stored_, pool.halvings,
-            pool.epoch,        pool.use_epoch, pool.epoch_step,          pool.first_time};
+    return {entries_->owner(), entries_, pool.size + only_stored_, pool.halvings};
   }
 
   /// Goes through all keys, wherever they are.

@@ -193,13 +193,22 @@ class InternalTable : public TableCore {
     if (backing_) backing_->clear();
   }
 
-  void change_epoch(const TableGuard& guard, uint32_t epoch, EpochSource source) {
-    const SetEpoch pass{storage_.root(), epoch, source};
-    if (backing_ && options_.track_age) {
-      const Pool pool = fetch(guard.queue(), &pass.root->pool);
-      if (pass.dates_keys(pool)) backing_->entries().date(pass.dating(pool));
+  /// Waits.
+  Calendar fetch_calendar(const TableGuard& guard) const {
+    return fetch(guard.queue(), &storage_.root()->pool).calendar_now();
+  }
+
+  /// Sets the clock and the dates to those of a load. Waits.
+  void load_time(const TableGuard& guard, uint64_t clock, const Dates& dates) {
+    Pool* pool = &storage_.root()->pool;
+    Calendar loaded = fetch_calendar(guard);
+    const Dating dating = loaded.load(dates, clock);
+    if (options_.track_age && dating.has_effect()) {
+      if (backing_) backing_->entries().date(dating);
+      guard.queue().for_each(storage_.capacity(), DateRow{storage_.root(), dating});
     }
-    run_team(guard.queue(), options_.track_age ? team_work(1, storage_.capacity()) : 1, pass);
+    fill(guard.queue(), &pool->calendar, 1, loaded);
+    fill(guard.queue(), &pool->clock, 1, clock);
   }
 
   /// Gives every row this much state, all zeros. Keys, rows, scores and pins stay as they are.

@@ -96,15 +96,31 @@ class WholeTableCalls : public InternalTable<Backend> {
       checks.fail("only tables with track_age or an epoch policy have epochs");
     }
     const TableGuard guard(*this, stream, Access::kWrite);
-    if (options_.track_age) this->check_may_wait(checks, guard);
-    this->change_epoch(guard, epoch, EpochSource::kProgram);
+    if (backing_ && options_.track_age) {
+      this->check_may_wait(checks, guard);
+      const Dating dating = this->fetch_calendar(guard).dating_for(epoch);
+      if (dating.has_effect()) backing_->entries().date(dating);
+    }
+    run_team(guard.queue(), options_.track_age ? team_work(1, storage_.capacity()) : 1,
+             SetEpoch{root(), epoch});
   }
 
   void forget_epoch(Stream stream) override {
     if (!has_epochs(options_)) return;
     const TableGuard guard(*this, stream, Access::kWrite);
-    const Pool pool = fetch(guard.queue(), &storage_.root()->pool);
-    this->change_epoch(guard, pool.knows_time() ? pool.epoch : 0, EpochSource::kSavedWithoutAges);
+    const Calendar own = this->fetch_calendar(guard);
+    Dates dates = Dates::of_rows_without_ages();
+    if (own.knows_time()) dates.move_on_to(own.epoch);
+    this->load_time(guard, fetch(guard.queue(), &root()->pool.clock), dates);
+  }
+
+  Calendar calendar(Stream stream) override {
+    return this->fetch_calendar(TableGuard(*this, stream, Access::kRead));
+  }
+
+  void set_calendar(const Calendar& calendar, Stream stream) override {
+    const TableGuard guard(*this, stream, Access::kWrite);
+    fill(guard.queue(), &root()->pool.calendar, 1, calendar);
   }
 
   EntryCursor export_all(Stream stream) override {

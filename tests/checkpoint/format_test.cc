@@ -47,10 +47,11 @@ TEST_P(Format1, AgesAndRefusedUsesOpenWhole) {
 }
 
 // In both tables key 1 was used in epoch 0, and key 2 a day after the first Unix time. The first
-// has track_age, and the second an epoch policy.
+// has track_age and its beat. The second has an epoch policy and no beat, so the next epoch dates
+// a use after its load.
 TEST_P(Format1, TheBeatOfTheEpochsAndTheFirstTimeOpenWhole) {
   constexpr std::uint32_t kDay = 86'400;
-  for (const char* name : {"epoch_step", "first_time"}) {
+  for (const auto& [name, of_today] : {std::pair{"epoch_step", Keys{}}, {"first_time", Keys{3}}}) {
     Table table(load_table<std::int32_t>(kFixtures + name, {}, {device()}));
     table.insert({3});
     table.table.set_epoch(1'800'000'000 + 2 * kDay);
@@ -60,7 +61,7 @@ TEST_P(Format1, TheBeatOfTheEpochsAndTheFirstTimeOpenWhole) {
     };
     EXPECT_EQ(keys_of_age(2 * kDay), (Keys{1, 2, 3})) << name;
     EXPECT_EQ(keys_of_age(2 * kDay - 1), (Keys{2, 3})) << name;
-    EXPECT_EQ(keys_of_age(kDay - 1), Keys{}) << name;
+    EXPECT_EQ(keys_of_age(kDay - 1), of_today) << name;
   }
 }
 
@@ -74,6 +75,33 @@ TEST_P(Format1, UndatedKeysOpenUndated) {
   };
   EXPECT_EQ(keys_of_today(20'500), Keys{1});
   EXPECT_EQ(keys_of_today(20'501), Keys{});
+}
+
+// Under kEpochLru, keys 1 and 2 were used on day 20,000, and saved. Key 2 was used after a load, on
+// day 20,100. A load on day 20,200 brought that state back, and key 3 was used.
+TEST_P(Format1, LateUsesAndAnEpochThatWasTakenBackOpenWhole) {
+  const auto keys_of_age = [&](std::uint32_t age, std::uint32_t today) {
+    Table table(load_table<std::int32_t>(kFixtures + "late_uses", {}, {device()}));
+    table.table.set_epoch(today);
+    table.run([&](Stream on) { table.table.expire(age, nullptr, on); });
+    return table.sorted_keys();
+  };
+  EXPECT_EQ(keys_of_age(100, 20'200), (Keys{2, 3}));
+  EXPECT_EQ(keys_of_age(0, 20'200), Keys{3});
+  EXPECT_EQ(keys_of_age(0, 20'150), Keys{}) << "the run has gone back too";
+}
+
+// Keys 1 and 2 were imported with scores in nanoseconds. The first import has no `first_tick`. In
+// the second, key 3 was used afterwards.
+TEST_P(Format1, ImportedKeysAgeFromTheImport) {
+  for (const char* name : {"imported", "first_tick"}) {
+    Table table(load_table<std::int32_t>(kFixtures + name, {}, {device()}));
+    if (table.table.size() == 2) table.insert({3});
+    for (const std::uint32_t age : {1, 0}) {
+      table.run([&](Stream on) { table.table.expire(age, nullptr, on); });
+      EXPECT_EQ(table.sorted_keys(), age == 1 ? (Keys{1, 2, 3}) : Keys{3}) << name;
+    }
+  }
 }
 
 // Keys 0 to 5 went one by one through a table of capacity 2. Each row is its key.

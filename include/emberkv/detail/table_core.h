@@ -12,6 +12,8 @@
 
 namespace emberkv::detail {
 
+struct Calendar;
+
 struct Element {
   std::size_t bytes;
   std::size_t alignment;
@@ -104,6 +106,10 @@ class TableCore {
 
   /// For an empty table that is about to get rows without their ages.
   virtual void forget_epoch(Stream stream) = 0;
+
+  // A new table that is to take another's place gets its calendar first, and then its keys.
+  virtual Calendar calendar(Stream stream) = 0;
+  virtual void set_calendar(const Calendar& calendar, Stream stream) = 0;
 
   // These two are for a table with a store.
 

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <string>
 
-#include "emberkv/detail/table/pool.h"
+#include "emberkv/detail/table/policy.h"
 #include "emberkv/errors.h"
 #include "src/checkpoint/snapshot/snapshot.h"
 
@@ -41,10 +41,11 @@ class Scores {
                               " is too high to be a time; the dump's policy may be custom");
       }
       counters.clock = highest_ + 1;
+      if (highest_ >= kLeastTime) counters.dates.first_tick = highest_;
     }
     if (scores_have_epochs(policy_)) {
-      counters.epoch = static_cast<std::uint32_t>(highest_ >> 32);
-      if (counters.epoch == 0) counters.first_time = kNextEpoch;
+      if (epoch_of(highest_) == 0) counters.dates = Dates::of_rows_without_ages();
+      counters.dates.epoch = epoch_of(highest_);
     }
     if (policy_ == Policy::kEpochLru)
       counters.clock = Score{static_cast<std::uint32_t>(highest_)} + 1;
@@ -53,6 +54,7 @@ class Scores {
 
  private:
   static constexpr std::int64_t kNow = std::int64_t{1} << 62;  // Nanoseconds in 146 years.
+  static constexpr Score kLeastTime = 1'000'000'000;  // Lower scores count steps, as ours do.
 
   Policy policy_;
   std::size_t width_;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "src/checkpoint/format/manifest.h"
 
@@ -121,14 +122,31 @@ void members(Json& json, Chunk& x) {
 }
 
 template <class Json>
+void members(Json& json, LateUses::Span& x) {
+  json("first_score", x.first)("epoch", x.date);
+}
+
+/// They are members of the part.
+template <class Json>
+void members(Json& json, Dates& x) {
+  json("epoch", x.epoch);
+  unless_unset(json, "epoch_step", x.step);
+  unless_unset(json, "first_time", x.first_time);
+  unless_unset(json, "epoch_taken_back", x.taken_back);
+  unless_unset(json, "first_tick", x.first_tick);
+  std::vector<LateUses::Span> spans(x.late_uses.begin(), x.late_uses.end());
+  unless_unset(json, "late_uses", spans);
+  for (const LateUses::Span& span : spans) x.late_uses.add(span, x.epoch);
+}
+
+template <class Json>
 void members(Json& json, Part& x) {
   TableCounters& v = x.counters;
   json("share", x.share)("only_its_share", x.only_its_share)("row_numbers", x.has_row_numbers);
   json("size", v.size)("capacity", v.capacity)("max_capacity", x.max_capacity);
-  json("clock", v.clock)("epoch", v.epoch);
+  json("clock", v.clock);
+  members(json, v.dates);
   json("uses_since_decay", v.uses_since_decay)("halvings", v.halvings);
-  unless_unset(json, "epoch_step", v.epoch_step);
-  unless_unset(json, "first_time", v.first_time);
   unless_unset(json, "store_owner", v.store_owner);
   if (json.trains) {
     json("steps", v.steps)("lr", v.lr)("admission_counters", x.admission_counters);

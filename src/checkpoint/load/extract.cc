@@ -22,8 +22,7 @@ TableCounters Extract::counters() const {
   TableCounters counters = parts_[0]->counters;
   for (const Part* part : parts_) {
     counters.clock = std::max(counters.clock, part->counters.clock);
-    counters.epoch = std::max(counters.epoch, part->counters.epoch);
-    counters.first_time = std::max(counters.first_time, part->counters.first_time);
+    counters.dates.merge(part->counters.dates);
     counters.halvings = std::max(counters.halvings, part->counters.halvings);
     counters.steps = std::max(counters.steps, part->counters.steps);
   }

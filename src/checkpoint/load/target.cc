@@ -3,18 +3,9 @@
 #include <algorithm>
 #include <string>
 
-#include "emberkv/detail/table/pool.h"
+#include "emberkv/detail/table/policy.h"
 
 namespace emberkv::detail::checkpoint {
-namespace {
-
-/// From when a table's undated keys age, if its epoch moves on to `now`.
-std::uint32_t first_time_at(std::uint32_t now, const TableCounters& counters) {
-  if (starts_clock(counters.epoch, now)) return kNextEpoch;
-  return is_unix_time(now) && counters.first_time == 0 ? counters.epoch : counters.first_time;
-}
-
-}  // namespace
 
 Target::Target(const Opened& opened, LockedTable& locked, const Choice& choice,
                const LoadOptions& options)
@@ -112,19 +103,16 @@ TableCounters Target::counters_after() const {
     saved.counted_since_halving = replaces() ? 0 : before_.counted_since_halving;
   }
   if (has_epochs(locked_.core.options()) && !has_epochs(extract_.table().settings.options)) {
-    saved.epoch = 0;
-    saved.first_time = kNextEpoch;
+    saved.dates = Dates::of_rows_without_ages();
   }
-  if (options_.merge || before_.knows_time) {
-    const std::uint32_t now = std::max(saved.epoch, before_.epoch);
-    saved.first_time = first_time_at(now, saved);
-    saved.epoch = now;
-  }
+  const std::uint32_t later_epoch = std::max(saved.dates.epoch, before_.dates.epoch);
+  if (options_.merge || before_.knows_time) saved.dates.move_on_to(later_epoch);
   if (!options_.merge) return saved;
   TableCounters own = before_;
   own.clock = std::max(own.clock, saved.clock);
-  own.first_time = std::max(saved.first_time, own.size > 0 ? first_time_at(saved.epoch, own) : 0);
-  own.epoch = saved.epoch;
+  own.dates.move_on_to(later_epoch);
+  if (own.size == 0) own.dates.first_time = 0;
+  own.dates.merge(saved.dates);
   own.steps = std::max(own.steps, saved.steps);
   return own;
 }

@@ -30,12 +30,8 @@ struct Restoring {
 struct SetCounters {
   EMBERKV_SHARED void operator()(size_t /*once*/) const {
     Pool& pool = root->pool;
-    pool.clock = counters.clock > 0 ? counters.clock : 1;
     pool.uses_since_decay = counters.uses_since_decay;
     pool.halvings = counters.halvings;
-    pool.epoch_step = counters.epoch_step;
-    const bool lacks_time = is_unix_time(pool.epoch) && !is_unix_time(counters.first_time);
-    pool.first_time = lacks_time ? pool.epoch : counters.first_time;
     pool.shortlist.forget();
     if (training.steps == nullptr) return;
     *training.steps = counters.steps;
@@ -168,7 +164,7 @@ struct SetBookkeeping : Restoring {
     const Score saved_score = lesser(items.scores[i], pool.highest_score());
     Score& score = pool.scores[rows[i]];
     const bool was_used_later = was_there && scores_have_epochs(pool.policy) &&
-                                pool.epoch_in(score) > pool.epoch_in(saved_score);
+                                pool.calendar.epoch_in(score) > pool.calendar.epoch_in(saved_score);
     if (!was_used_later) score = saved_score;
     if (pool.epochs == nullptr) return;
     uint32_t& own = pool.epochs[rows[i]];
@@ -177,11 +173,12 @@ struct SetBookkeeping : Restoring {
 
   /// A key that is undated, or was saved without its age, counts as just used.
   EMBERKV_SHARED uint32_t saved_epoch(size_t i) const {
-    const Pool& pool = root->pool;
-    if (items.epochs == nullptr && !scores_have_epochs(pool.policy)) return pool.use_epoch;
+    const Calendar& calendar = root->pool.calendar;
+    if (items.epochs == nullptr && !scores_have_epochs(root->pool.policy))
+      return calendar.use_epoch;
     const uint32_t saved =
-        items.epochs != nullptr ? items.epochs[i] : static_cast<uint32_t>(items.scores[i] >> 32);
-    return saved == kNextEpoch || pool.is_undated(saved) ? pool.use_epoch : saved;
+        items.epochs != nullptr ? items.epochs[i] : calendar.late_uses.date_of(items.scores[i]);
+    return saved == kNextEpoch || calendar.is_undated(saved) ? calendar.use_epoch : saved;
   }
 
   bool merges;

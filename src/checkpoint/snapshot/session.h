@@ -78,18 +78,18 @@ class Session {
   TableCounters counters() const {
     const Scope scope(*this);
     const Pool pool = fetch(queue(), &root()->pool);
-    const bool needs_first_time = scores_have_epochs(pool.policy) ||
-                                  (pool.first_time == kNextEpoch && !may_be_date(pool.epoch));
+    Calendar calendar = pool.calendar_now();
+    const bool needs_first_time =
+        scores_have_epochs(pool.policy) || (calendar.lacks_ages() && !may_be_date(calendar.epoch));
+    if (!needs_first_time) calendar.first_time = 0;
     TableCounters counters{pool.capacity,
                            pool.size,
                            fetch(queue(), &root()->counters.inserts),
                            pool.clock,
                            pool.uses_since_decay,
                            pool.halvings,
-                           pool.epoch,
-                           pool.epochs != nullptr ? pool.epoch_step : 0,
-                           needs_first_time ? pool.first_time : 0,
-                           pool.knows_time()};
+                           static_cast<const Dates&>(calendar),
+                           calendar.knows_time()};
     if (const auto* backing = table.backing()) {
       counters.capacity = table.capacity_for_keys();
       counters.size += backing->statistics().size;

@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "emberkv/detail/embedding_core.h"
+#include "emberkv/detail/table/dates.h"
 #include "src/store/columns.h"
 
 namespace emberkv::detail {
@@ -25,10 +26,8 @@ struct TableCounters {
   std::uint64_t clock = 1;
   std::uint64_t uses_since_decay = 0;
   std::uint64_t halvings = 0;  // Of Policy::kLfu's scores, ever.
-  std::uint32_t epoch = 0;
-  std::uint32_t epoch_step = 0;   // Only with track_age.
-  std::uint32_t first_time = 0;   // Only under an epoch policy, unless it is kNextEpoch.
-  bool knows_time = false;        // As the Pool does. It is not saved.
+  Dates dates = {};
+  bool knows_time = false;        // As the Calendar does. It is not saved.
   std::uint64_t store_owner = 0;  // Only with a store. The size may then exceed the capacity.
 
   // Only with a Training.

@@ -72,9 +72,8 @@ class Writer final : public SnapshotWriter {
   void set_counters(const TableCounters& counters) override {
     const Scope scope(session_);
     session_.table.storage(session_.guard()).forget_refusals(queue());
-    const bool lacks_ages = counters.first_time == kNextEpoch;
-    session_.table.change_epoch(session_.guard(), counters.epoch,
-                                lacks_ages ? EpochSource::kSavedWithoutAges : EpochSource::kSaved);
+    session_.table.load_time(session_.guard(), std::max<uint64_t>(counters.clock, 1),
+                             counters.dates);
     run(1, SetCounters{session_.root(), session_.training, counters});
   }
 

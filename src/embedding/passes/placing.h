@@ -116,7 +116,7 @@ struct PlaceRuns : Upsert {
         phases.groups || trusted > 0 ? count_misses(team, record, job, slice) : 0;
     const uint32_t hits = trusted > 0 ? slice.size - misses : 0;
     const Pool& pool = root.pool;
-    const StampRow stamp{pool.scores, pool.epochs, pool.clock, pool.use_epoch,
+    const StampRow stamp{pool.scores, pool.epochs, pool.clock, pool.calendar.use_epoch,
                          uses_ids ? trusted : 0};
     if (phases.groups) {
       group_slice(team, *this, job, slice, misses, stamp);

@@ -43,7 +43,7 @@ struct CopyStatistics {
   EMBERKV_SHARED void operator()(size_t /*once*/) const {
     Counters& now = root->counters;
     root->statistics_copy = {
-        root->pool.epoch,
+        root->pool.calendar.epoch,
         root->pool.size,
         {atomic_add(&now.hits, 0), atomic_add(&now.misses, 0), now.inserts, now.evictions,
          now.refusals, now.skipped_updates, atomic_add(&now.hbm_hits, 0),

@@ -15,7 +15,7 @@ struct Begin {
     static_cast<RowLayout&>(root->rows) = layout;
     root->pool.policy = policy;
     root->pool.half_life = half_life;
-    root->pool.clock = 1;
+    root->pool.clock = root->pool.calendar.noted_clock = 1;
     tiers_of(root).tick = 1;  // So that a mark of 0 holds nothing.
   }
 

@@ -43,11 +43,42 @@ TEST_F(Hkv, NanosecondsKeepTheirOrderAndNewKeysAreHotter) {
   EXPECT_EQ(victims(), (Keys{3, 1, 2}));
 }
 
+TEST_F(Hkv, KeysWithTimesForScoresAgeFromTheImport) {
+  for (const Score now : {Score{1'700'000'000}, Score{1'700'000'000'000'000'000}}) {
+    import_hkv(dump({1, 2, 3}, Scores{now - 5000, now, now - 90}), out_, options_);
+    HashTable<float> table = load_table<float>(out_, {}, {Device::kCpu});
+    const Key key = 3;
+    for (int call = 0; call < 4; ++call) table.insert_or_assign({&key, 1}, rows_of({key}).data());
+    save(table, at("later"));
+    load_into(table, at("later"));
+    for (const std::uint64_t age : {4, 3}) {
+      table.expire(age);
+      EXPECT_EQ(table.size(), age == 4 ? 3U : 1U) << now;
+    }
+  }
+}
+
+TEST_F(Hkv, AMergedImportDoesNotAgeTheTablesOwnKeys) {
+  import_hkv(dump({1, 2}, Scores{1'700'000'000'000, 1'700'000'005'000}), out_, options_);
+  Options options;
+  options.capacity = 3;
+  options.dim = kDim;
+  options.device = Device::kCpu;
+  HashTable<float> own(options);
+  const Key key = 3;
+  own.insert_or_assign({&key, 1}, rows_of({key}).data());
+  LoadOptions merging;
+  merging.merge = true;
+  load_into(own, out_, merging);
+  own.expire(0);
+  EXPECT_EQ(own.size(), 3U);
+}
+
 TEST_F(Hkv, EpochsGoOn) {
   options_.policy = Policy::kEpochLru;
   const Scores scores = {(7ULL << 32) + 50, (6ULL << 32) + 900, (7ULL << 32) + 40};
   import_hkv(dump({1, 2, 3}, scores), out_, options_);
-  EXPECT_EQ(counters().epoch, 7U);
+  EXPECT_EQ(counters().dates.epoch, 7U);
   EXPECT_EQ(victims(), (Keys{2, 3, 1}));
 }
 

@@ -4,11 +4,9 @@
 #include <cstdint>
 
 #include "emberkv/detail/backend/portable.h"
+#include "emberkv/detail/table/late_uses.h"
 
 namespace emberkv::detail {
-
-/// Stands for the epoch that the program sets next. Until then, a key that has it is of age 0.
-constexpr uint32_t kNextEpoch = 0xffffffff;
 
 /// Such as the days since 1970. It may also be a count of steps that has come this far.
 EMBERKV_SHARED constexpr bool may_be_date(uint32_t epoch) { return epoch >= 10'000; }
@@ -26,8 +24,54 @@ struct Dating {
     return epoch_of_use == kNextEpoch || starts_clock(epoch_of_use, clock_start);
   }
 
-  uint32_t date;
-  uint32_t clock_start;  // Or 0, if no clock starts.
+  EMBERKV_SHARED bool has_effect() const { return date != kNextEpoch || clock_start != 0; }
+
+  uint32_t date = kNextEpoch;
+  uint32_t clock_start = 0;  // Or 0, if no clock starts.
+};
+
+/// What a checkpoint holds of the time. Scores order the evictions, and so are never rewritten to
+/// give a key another age: these members say when the uses behind them count as made.
+struct Dates {
+  static Dates of_rows_without_ages() { return {0, 0, kNextEpoch}; }
+
+  EMBERKV_SHARED bool lacks_ages() const { return first_time == kNextEpoch; }
+
+  /// Whether an epoch is from before the table knew the time.
+  EMBERKV_SHARED bool is_undated(uint32_t epoch_of_use) const {
+    return is_unix_time(epoch) ? !is_unix_time(epoch_of_use) : epoch_of_use == 0 && first_time != 0;
+  }
+
+  /// When a key was last used, under an epoch policy.
+  EMBERKV_SHARED uint32_t epoch_in(Score score) const {
+    return is_undated(epoch_of(score)) ? first_time : late_uses.date_of(score);
+  }
+
+  /// For keys that are loaded into a table whose epoch is later than theirs.
+  void move_on_to(uint32_t now) {
+    if (starts_clock(epoch, now)) {
+      first_time = kNextEpoch;
+    } else if (is_unix_time(now) && first_time == 0) {
+      first_time = epoch;
+    }
+    epoch = now;
+  }
+
+  /// Afterwards these serve the keys of both, and make none older.
+  void merge(const Dates& other) {
+    epoch = greater(epoch, other.epoch);
+    first_time = greater(first_time, other.first_time);
+    taken_back = greater(taken_back, other.taken_back);
+    first_tick = greater(first_tick, other.first_tick);
+    for (const LateUses::Span& span : other.late_uses) late_uses.add(span, epoch);
+  }
+
+  uint32_t epoch = 0;
+  uint32_t step = 0;        // Between the last two dates that one run set, or 0.
+  uint32_t first_time = 0;  // What an undated epoch in a score stands for.
+  uint32_t taken_back = 0;  // A later epoch that the program had set before a load, or 0.
+  uint64_t first_tick = 0;  // Scores below it are another system's times, and count as it.
+  LateUses late_uses = {};
 };
 
 }  // namespace emberkv::detail

@@ -2,38 +2,13 @@
 #pragma once
 
 #include "emberkv/detail/backend/portable.h"
-#include "emberkv/detail/table/dates.h"
+#include "emberkv/detail/table/calendar.h"
+#include "emberkv/detail/table/policy.h"
 #include "emberkv/detail/table/shortlist.h"
 #include "emberkv/options.h"
 #include "emberkv/types.h"
 
 namespace emberkv::detail {
-
-EMBERKV_SHARED constexpr bool counts_uses(Policy policy) {
-  return policy == Policy::kLfu || policy == Policy::kEpochLfu;
-}
-
-/// Whether a use makes a key hotter than all that were used before.
-EMBERKV_SHARED constexpr bool goes_by_recency(Policy policy) {
-  return policy == Policy::kLru || policy == Policy::kEpochLru;
-}
-
-EMBERKV_SHARED constexpr bool scores_are_clocks(Policy policy) {
-  return policy == Policy::kLru || policy == Policy::kNoEviction;
-}
-
-EMBERKV_SHARED constexpr bool scores_have_epochs(Policy policy) {
-  return policy == Policy::kEpochLru || policy == Policy::kEpochLfu;
-}
-
-inline bool has_epochs(const Options& options) {
-  return options.track_age || scores_have_epochs(options.policy);
-}
-
-/// Whether Pool::age() means anything.
-inline bool has_ages(const Options& options) {
-  return has_epochs(options) || scores_are_clocks(options.policy);
-}
 
 /// What a call knows about its use of each key, by position. Either array may be null.
 struct Uses {
@@ -64,7 +39,7 @@ struct Pool {
 
   /// What the running call's uses give, under a policy that does not count them or ask the caller.
   EMBERKV_SHARED Score score_now() const {
-    return policy == Policy::kEpochLru ? Score{epoch} << 32 | (clock & kLowHalf) : clock;
+    return policy == Policy::kEpochLru ? Score{calendar.epoch} << 32 | (clock & kLowHalf) : clock;
   }
 
   /// An epoch can be set back, and the clock's low half wraps.
@@ -76,7 +51,7 @@ struct Pool {
       case Policy::kLfu:
         return old + uses.count(position);
       case Policy::kEpochLfu:
-        return Score{epoch} << 32 |
+        return Score{calendar.epoch} << 32 |
                lesser((old & kLowHalf) + uses.count(position), Score{kLowHalf});
       case Policy::kCustom:
         return uses.given_scores[position];
@@ -94,20 +69,14 @@ struct Pool {
   }
 
   EMBERKV_SHARED void record_epoch(RowNumber row) const {
-    if (epochs != nullptr) poke(&epochs[row], use_epoch);
+    if (epochs != nullptr) poke(&epochs[row], calendar.use_epoch);
   }
 
-  /// Whether the program has set a Unix time. A load takes back any other epoch, as it does steps.
-  EMBERKV_SHARED bool knows_time() const { return is_unix_time(epoch) && use_epoch == epoch; }
-
-  /// Whether a score's epoch is from before the table knew the time: see src/table/passes/epochs.h.
-  EMBERKV_SHARED bool is_undated(uint32_t epoch_of_use) const {
-    return is_unix_time(epoch) ? !is_unix_time(epoch_of_use) : epoch_of_use == 0 && first_time != 0;
-  }
-
-  EMBERKV_SHARED uint32_t epoch_in(Score score) const {
-    const auto high_half = static_cast<uint32_t>(score >> 32);
-    return is_undated(high_half) ? first_time : high_half;
+  /// The calendar, with the uses so far.
+  EMBERKV_SHARED Calendar calendar_now() const {
+    Calendar now = calendar;
+    now.note_uses(clock, policy);
+    return now;
   }
 
   /// Between calls, no key's score is above this.
@@ -121,9 +90,11 @@ struct Pool {
   }
 
   EMBERKV_SHARED uint64_t age_of(Score score, uint32_t tracked_epoch) const {
-    if (epochs == nullptr && scores_are_clocks(policy)) return clock - 1 - score;
-    const uint32_t last_epoch = epochs != nullptr ? tracked_epoch : epoch_in(score);
-    return last_epoch < epoch ? epoch - last_epoch : 0;
+    if (epochs == nullptr && scores_are_clocks(policy)) {
+      return clock - 1 - greater(score, calendar.first_tick);
+    }
+    const uint32_t last_epoch = epochs != nullptr ? tracked_epoch : calendar.epoch_in(score);
+    return last_epoch < calendar.epoch ? calendar.epoch - last_epoch : 0;
   }
 
   /// Returns false, with nothing changed, if the count would overflow.
@@ -191,10 +162,6 @@ struct Pool {
   // These live on the device, so that a replayed graph moves them on. Only a call's last step
   // changes them.
   uint32_t size;
-  uint32_t epoch;
-  uint32_t use_epoch;   // What a use leaves in `epochs`: `epoch` or kNextEpoch.
-  uint32_t epoch_step;  // Between the last two dates that one run set, or 0.
-  uint32_t first_time;  // What an undated epoch in a score stands for.
   uint64_t clock;
   uint64_t uses_since_decay;
   uint64_t halvings;
@@ -204,6 +171,7 @@ struct Pool {
   uint32_t refusal_slots;
   uint64_t* refusals;  // See src/pool/refusals.h.
   Shortlist shortlist;
+  Calendar calendar;
 };
 
 }  // namespace emberkv::detail

@@ -84,6 +84,7 @@ def move(engine: Engine, device: str) -> None:
         for (name, config), table in zip(engine.configs.items(), engine.tables, strict=True)
     }
     moved = Engine(configs, replace(engine.shared, device=device), engine.rules.optimizers)
+    moved.take_calendars(engine)
     if engine.has_stores:
         for number in range(len(configs)):
             _move_table(engine, moved, number)

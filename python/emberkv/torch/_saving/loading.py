@@ -186,6 +186,7 @@ def _load_into_new_tables(
     rules = engine.rules
     optimizers = [wanted.get(table, own) for table, own in enumerate(rules.optimizers)]
     new = Engine(configs, engine.shared, optimizers)
+    new.take_calendars(engine)
     for table, old in zip(new.tables, engine.tables, strict=True):
         table.reserve(old.capacity)
     notes = fill(new.core)

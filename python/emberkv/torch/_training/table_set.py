@@ -64,6 +64,11 @@ class TableSet:
         self.input_for = NativeInputs(lambda columns: core.layout(columns, False))
         self._last_check = _LastCheck(core, device) if device != "cpu" else None
 
+    def take_calendars(self, old: "TableSet") -> None:
+        """For new tables that will take the place of others, whose epochs the program has set."""
+        for table, other in zip(self.tables, old.tables, strict=True):
+            table._core.take_calendar(other._core, old.stream(), self.stream())
+
     def stream(self) -> int:
         return current_stream(self.device)
 
