@@ -102,6 +102,8 @@ void bind_calls_on_features(nb::class_<EmbeddingCore>& embeddings) {
       .def("forward", call_with_tape<&EmbeddingCore::forward>, WithoutGil())
       .def("backward", call_with_tape<&EmbeddingCore::backward>, WithoutGil())
       .def("prefetch", &call_on_stream<&EmbeddingCore::prefetch, InputViews>, WithoutGil())
+      .def("renew_ages", &call_on_stream<&EmbeddingCore::renew_ages, InputViews, bool>,
+           WithoutGil())
       .def(
           "lookup",
           [](EmbeddingCore& core, const InputViews& input, const Arrays& outputs,

@@ -1,39 +1,23 @@
-"""Expiry and the ages of victims. The C++ tests cover plain tables in depth."""
+"""What keeps an id from expiring, and the ages of victims. The C++ tests cover plain tables."""
 
 import copy
 
 import numpy as np
 import pytest
 import torch
-from stores import DictStore
+from aging import AGING, DAY, TODAY, aged, keys_of, room, train_on
 from support import step_on
+from torch import nn
 
 import emberkv
-from emberkv.torch import Embedding, Publisher, Replica
-
-TODAY, DAY, HOUR = 1_798_675_200, 86_400, 3600
-
-
-def train_on(module, *ids):
-    step_on(module, module(torch.tensor(ids, device=module.table.device)).sum())
-
-
-def keys_of(module):
-    return sorted(module.table.export()[0].tolist())
-
-
-def room(stored, resident):
-    """For ten keys, of which a store may have to take all but a few."""
-    return {"capacity": resident, "store": DictStore()} if stored else {"capacity": 10}
-
-
-def aged(device, **options):
-    """Id 1 was last used 31 days ago, 2 a day ago, and 3 today."""
-    module = Embedding(10, 2, optimizer=emberkv.SGD(), track_age=True, device=device, **options)
-    for days_ago, ids in ((31, (1, 1, 1, 2)), (1, (2,)), (0, (3,))):
-        module.table.set_epoch(TODAY - days_ago * DAY)
-        train_on(module, *ids)
-    return module
+from emberkv.torch import (
+    Embedding,
+    EmbeddingBag,
+    EmbeddingCollection,
+    Publisher,
+    Replica,
+    TableConfig,
+)
 
 
 @pytest.mark.parametrize("policy", ["lru", "lfu", "no_eviction", "epoch_lfu"])
@@ -41,28 +25,6 @@ def test_training_keeps_an_id_from_expiring(device, policy, accumulate):
     module = aged(device, policy=policy, accumulate=accumulate)
     assert module.table.expire(30 * DAY) == 1
     assert keys_of(module) == [2, 3]
-
-
-def test_ages_survive_every_way_of_saving(device, tmp_path):
-    module = aged(device, policy="lfu")
-    module.save(tmp_path)
-    from_state = Embedding(10, 2, policy="lfu", track_age=True, device=device)
-    from_state.load_state_dict(module.state_dict())
-    for twin in (Embedding.load(tmp_path, device=device), from_state, copy.deepcopy(module).cpu()):
-        assert [twin.table.expire(age) for age in (31 * DAY, DAY, 0)] == [0, 1, 1]
-
-
-def test_a_load_can_begin_to_track_ages_and_loses_no_key(tmp_path):
-    table = emberkv.HashTable(10, 1, policy="lfu")
-    table.insert_or_assign(np.arange(3), np.ones((3, 1), np.float32))
-    with pytest.raises(ValueError, match="track_age"):
-        table.expire(0)
-    table.save(tmp_path)
-    table = emberkv.HashTable.load(tmp_path, track_age=True)
-    table.set_epoch(TODAY)
-    assert table.expire(DAY) == 0
-    table.set_epoch(TODAY + 2 * DAY)
-    assert table.expire(DAY) == 3
 
 
 def test_expired_ids_leave_a_replica(device, tmp_path):
@@ -91,282 +53,6 @@ def test_a_graph_can_hold_an_expiry(gpu):
     assert count.item() == 2
 
 
-@pytest.mark.parametrize("stored", [False, True])
-@pytest.mark.parametrize("policy", ["lfu", "epoch_lru"])
-@pytest.mark.parametrize("merge", [False, True])
-def test_a_load_makes_no_key_older_than_it_is(device, tmp_path, policy, merge, stored):
-    now, month = 1_800_000_000, 30 * 86_400
-
-    def table(first, epoch, track_age=True, **options):
-        made = emberkv.HashTable(
-            policy=policy, track_age=track_age, device=device, dim=1, **options
-        )
-        if epoch:
-            made.set_epoch(epoch)
-        for key in range(first, first + 5):
-            made.insert_or_assign([key], [[1.0]])
-        return made
-
-    for own, saved, tracked, expired in [
-        (now, 0, True, 0),
-        (now, 0, False, 0),
-        (0, now, True, 0),
-        (now, now - 2 * month, True, 5),
-    ]:
-        table(0, saved, tracked, capacity=20).save(tmp_path)
-        loaded = table(
-            10, own, **{"capacity": 2, "store": DictStore()} if stored else {"capacity": 20}
-        )
-        loaded.load_from(tmp_path, merge=merge)
-        loaded.insert_or_assign([99], [[1.0]])
-        loaded.set_epoch(now + 1)
-        assert loaded.expire(month) == expired
-
-
-def resumed(device, folder, stored, policy="lru"):
-    """The table of aged(), after a load and steps on ids 2 and 4. It has not been told the time."""
-    aged(device, policy=policy).save(folder)
-    options = {"capacity": 1, "store": DictStore()} if stored else {}
-    module = Embedding.load(folder, device=device, **options)
-    train_on(module, 2)
-    train_on(module, 4)
-    return module
-
-
-@pytest.mark.parametrize("stored", [False, True])
-@pytest.mark.parametrize("policy", ["lru", "lfu"])
-def test_ids_trained_after_an_old_checkpoints_load_are_not_as_old_as_it(
-    device, tmp_path, policy, stored
-):
-    module = resumed(device, tmp_path / "old", stored, policy)
-    module.save(tmp_path / "new")
-    for each in (module, Embedding.load(tmp_path / "new", device=device, capacity=10)):
-        assert each.table.expire(DAY) == 1
-        each.table.set_epoch(TODAY + 40 * DAY)
-        assert each.table.expire(30 * DAY) == 1
-        assert keys_of(each) == [2, 4]
-        each.table.set_epoch(TODAY + 71 * DAY)
-        assert each.table.expire(30 * DAY) == 2
-
-
-@pytest.mark.parametrize("stored", [False, True])
-@pytest.mark.parametrize("resumes", [1, 2])
-def test_a_resumed_run_whose_epochs_keep_their_beat_has_the_ages_of_an_unbroken_one(
-    device, tmp_path, stored, resumes
-):
-    unbroken = aged(device)
-    train_on(unbroken, 2, 4)
-    broken = resumed(device, tmp_path / "first", stored)
-    if resumes == 2:
-        broken.save(tmp_path / "second")
-        broken = Embedding.load(tmp_path / "second", device=device, capacity=10)
-    for module in (unbroken, broken):
-        module.table.set_epoch(TODAY + DAY)
-        assert [module.table.expire(age) for age in (DAY, DAY - 1)] == [1, 3]
-
-
-@pytest.mark.parametrize("pause", [1, HOUR, 2 * HOUR, 30 * DAY])
-def test_no_pause_expires_an_id_that_was_trained_after_it(device, tmp_path, pause):
-    module = resumed(device, tmp_path, stored=False)
-    module.table.set_epoch(TODAY + pause)
-    module.table.expire(0)
-    assert keys_of(module) == [2, 4]
-
-
-def test_a_job_that_runs_at_regular_times_has_no_beat_to_keep(device, tmp_path):
-    aged(device).save(tmp_path)
-    for month in (1, 2, 3):
-        module = Embedding.load(tmp_path, device=device)
-        train_on(module, 10 + month)
-        module.table.set_epoch(TODAY + month * 30 * DAY)
-        module.table.expire(DAY)
-        assert keys_of(module) == [10 + month]
-        module.save(tmp_path)
-
-
-@pytest.mark.parametrize("stored", [False, True])
-@pytest.mark.parametrize("policy", ["epoch_lru", "epoch_lfu"])
-def test_keys_of_epoch_0_age_from_the_first_time_also_after_a_load(
-    device, tmp_path, policy, stored
-):
-    table = emberkv.HashTable(dim=1, policy=policy, device=device, **room(stored, 1))
-    for key in range(3):
-        table.insert_or_assign([key], [[1.0]])
-    table.set_epoch(TODAY)
-    table.set_epoch(TODAY + DAY)
-    table.save(tmp_path)
-    for each in (table, emberkv.HashTable.load(tmp_path, device=device, capacity=10)):
-        assert [each.expire(age) for age in (DAY, DAY - 1)] == [0, 3]
-
-
-AGING = [{"track_age": True}, {"policy": "epoch_lru"}, {"policy": "epoch_lfu", "track_age": True}]
-
-
-def assert_all_count_as_used_at(table, epoch):
-    size = len(table)
-    for age, expired in ((0, 0), (30, 0), (31, size)):
-        table.set_epoch(epoch + age)
-        assert table.expire(min(age, 30)) == expired
-
-
-@pytest.mark.parametrize("first", [1, TODAY // DAY, TODAY])
-@pytest.mark.parametrize("stored", [False, True])
-@pytest.mark.parametrize("aging", AGING, ids=str)
-def test_pretrained_rows_get_the_first_epoch_whatever_it_counts(
-    device, tmp_path, aging, stored, first
-):
-    def options():
-        return {"optimizer": emberkv.SGD(), **room(stored, 2), **aging}
-
-    twin = torch.nn.Embedding(5, 2, device=device)
-    pretrained = Embedding.from_pretrained(twin.weight.detach(), freeze=False, **options())
-    from_state = Embedding(dim=2, device=device, **options())
-    from_state.load_state_dict(twin.state_dict())
-    train_on(pretrained, 1, 7)
-    pretrained.save(tmp_path)
-    for module in (pretrained, from_state, Embedding.load(tmp_path, device=device, capacity=10)):
-        assert_all_count_as_used_at(module.table, first)
-
-
-@pytest.mark.parametrize("own", [0, 20_400])
-@pytest.mark.parametrize("merge", [False, True])
-@pytest.mark.parametrize("stored", [False, True])
-def test_rows_saved_without_ages_are_as_young_as_their_load(device, tmp_path, stored, merge, own):
-    once_aged = emberkv.HashTable(10, 1, track_age=True)
-    once_aged.set_epoch(20_000)
-    once_aged.insert_or_assign(np.arange(5), np.ones((5, 1), np.float32))
-    once_aged.save(tmp_path / "with")
-    emberkv.HashTable.load(tmp_path / "with", track_age=False).save(tmp_path / "without")
-    table = emberkv.HashTable(dim=1, track_age=True, device=device, **room(stored, 2))
-    table.set_epoch(own)
-    table.load_from(tmp_path / "without", merge=merge)
-    assert len(table) == 5
-    assert_all_count_as_used_at(table, 20_400)
-
-
-@pytest.mark.parametrize("aging", AGING, ids=str)
-def test_counted_epochs_resume_exactly_from_0(device, tmp_path, aging):
-    unbroken = emberkv.HashTable(10, 1, device=device, **aging)
-    unbroken.insert_or_assign([1], [[1.0]])
-    unbroken.save(tmp_path)
-    for table in (unbroken, emberkv.HashTable.load(tmp_path, device=device)):
-        table.insert_or_assign([2], [[1.0]])
-        table.set_epoch(5)
-        assert [table.expire(age) for age in (5, 4)] == [0, 2]
-
-
-@pytest.mark.parametrize("today", [TODAY // DAY, TODAY // HOUR, TODAY])
-@pytest.mark.parametrize("route", ["kept", "loaded", "merged", "merged into"])
-@pytest.mark.parametrize("stored", [False, True])
-@pytest.mark.parametrize("aging", AGING, ids=str)
-def test_keys_from_before_the_first_date_get_it(device, tmp_path, aging, stored, route, today):
-    def table_with(*keys, epoch=None):
-        table = emberkv.HashTable(dim=1, device=device, **room(stored, 1), **aging)
-        if epoch is not None:
-            table.set_epoch(epoch)
-        for key in keys:
-            table.insert_or_assign([key], [[1.0]])
-        return table
-
-    table, other = table_with(1, 2, 3), table_with(4, epoch=today)
-    if route == "merged into":
-        table, other = other, table
-    if route != "kept":
-        (table if route == "loaded" else other).save(tmp_path)
-        table.load_from(tmp_path, merge=route != "loaded")
-    assert_all_count_as_used_at(table, today)
-
-
-@pytest.mark.parametrize("today", [500, TODAY // DAY, TODAY])
-@pytest.mark.parametrize("aging", AGING, ids=str)
-def test_pretrained_rows_do_not_get_the_epoch_of_an_old_checkpoint(device, tmp_path, aging, today):
-    old = Embedding(10, 2, device=device, **aging)
-    old.table.set_epoch(today - 90)
-    old.save(tmp_path)
-    module = Embedding.load(tmp_path, device=device)
-    module.load_state_dict(torch.nn.Embedding(5, 2).state_dict())
-    assert_all_count_as_used_at(module.table, today)
-
-
-@pytest.mark.parametrize(
-    ("aging", "day", "is_told"),
-    [(AGING[0], 1, False), (AGING[0], 1, True), *((aging, DAY, True) for aging in AGING)],
-)
-def test_an_old_state_does_not_date_the_uses_after_its_load(device, aging, day, is_told):
-    def module_with(id, epoch):
-        module = Embedding(10, 2, optimizer=emberkv.SGD(), device=device, **aging)
-        module.table.set_epoch(epoch)
-        train_on(module, id)
-        return module
-
-    module = module_with(1, 20_500 * day if is_told else 0)
-    module.load_state_dict(module_with(2, 20_410 * day).state_dict())
-    train_on(module, 3)
-    module.table.set_epoch(20_501 * day)
-    module.table.expire(30 * day)
-    assert keys_of(module) == [3]
-
-
-@pytest.mark.parametrize("aging", AGING, ids=str)
-def test_a_merge_leaves_a_key_its_later_epoch(device, tmp_path, aging):
-    table = emberkv.HashTable(10, 1, device=device, **aging)
-    table.set_epoch(100)
-    table.insert_or_assign([1, 2], [[1.0], [1.0]])
-    table.save(tmp_path)
-    table.set_epoch(140)
-    table.insert_or_assign([2], [[2.0]])
-    table.load_from(tmp_path, merge=True)
-    table.expire(30)
-    assert [each.tolist() for each in table.export()[:2]] == [[2], [[1.0]]]
-
-
-def test_a_long_count_of_steps_resumes_exactly_from_a_delta(device, tmp_path):
-    options = {"optimizer": emberkv.SGD(), "track_age": True, "track_changes": True}
-    unbroken = Embedding(10, 2, device=device, **options)
-    train_on(unbroken, 1)
-    unbroken.save(tmp_path / "full")
-    for step in range(5000, 20_001, 5000):
-        unbroken.table.set_epoch(step)
-    unbroken.save_delta(tmp_path / "delta")
-    resumed = Embedding.load(tmp_path / "full", device=device)
-    resumed.load_from(tmp_path / "delta")
-    for module in (unbroken, resumed):
-        train_on(module, 2)
-        module.table.set_epoch(25_000)
-        assert [module.table.expire(age) for age in (24_999, 5000, 4999)] == [1, 0, 1]
-
-
-@pytest.mark.parametrize("aging", AGING, ids=str)
-def test_a_daily_merge_does_not_renew_pretrained_rows(device, tmp_path, aging):
-    weight = torch.ones(5, 2, device=device)
-    Embedding.from_pretrained(weight, capacity=10, **aging).save(tmp_path)
-    expired = []
-    for day in range(4):
-        module = Embedding(10, 2, device=device, **aging)
-        module.load_from(tmp_path, merge=True)
-        module.table.set_epoch(TODAY + day * DAY)
-        expired.append(module.table.expire(2 * DAY))
-        module.save(tmp_path)
-    assert expired == [0, 0, 0, 5]
-
-
-@pytest.mark.parametrize("moves_first", [False, True])
-@pytest.mark.parametrize("aging", AGING, ids=str)
-def test_a_table_that_takes_over_a_store_knows_which_rows_are_undated(gpu, aging, moves_first):
-    weight = torch.ones(5, 2, device=gpu)
-    module = Embedding.from_pretrained(weight, capacity=1, store=DictStore(), **aging)
-    if not moves_first:
-        module.table.set_epoch(500)
-    assert_all_count_as_used_at(module.cpu().table, 500)
-
-
-def test_stored_rows_can_be_dated_by_a_count_and_then_by_a_time(device):
-    options = {"capacity": 1, "store": DictStore(), "track_age": True}
-    table = Embedding.from_pretrained(torch.ones(5, 2, device=device), **options).table
-    table.set_epoch(7)
-    assert_all_count_as_used_at(table, TODAY)
-
-
 def test_a_pretrained_padding_row_is_neither_evicted_nor_expired(device):
     options = {"padding_idx": 0, "capacity": 5, "track_age": True, "optimizer": emberkv.SGD()}
     module = Embedding.from_pretrained(torch.ones(5, 2, device=device), freeze=False, **options)
@@ -377,9 +63,93 @@ def test_a_pretrained_padding_row_is_neither_evicted_nor_expired(device):
     assert keys_of(module) == [0, 19]
 
 
-def test_a_merge_leaves_an_id_its_later_use_while_the_time_is_unknown(device, tmp_path):
-    module = resumed(device, tmp_path, stored=False)
-    module.load_from(tmp_path, merge=True)
-    module.table.set_epoch(TODAY + 40 * DAY)
-    module.table.expire(30 * DAY)
-    assert keys_of(module) == [2, 4]
+def pretrained(device, kind=Embedding, **options):
+    weight = torch.arange(10.0, device=device).view(5, 2)
+    return kind.from_pretrained(weight, optimizer=emberkv.SGD(), **options)
+
+
+def read_daily(table, read):
+    """Ids 1 and 2 are read every day, and 3 only in the first week. Returns the ids that last."""
+    for day in range(40):
+        table.set_epoch(TODAY + day * DAY)
+        read(torch.tensor([1, 2, 1, 99] + [3] * (day < 7), device=table.device))
+        assert table.expire(30 * DAY) == {31: 2, 37: 1}.get(day, 0)
+    return sorted(table.export()[0].tolist())
+
+
+UNCOUNTED = {
+    "frozen": lambda module: module.requires_grad_(False),
+    "frozen by a parent, in eval": lambda module: (
+        nn.Sequential(module).requires_grad_(False).eval()
+    ),
+    "compiled": lambda module: torch.compile(module.requires_grad_(False), backend="aot_eager"),
+    "no_grad": lambda module: torch.no_grad()(module.forward),
+    "trained in eval": lambda module: lambda ids: step_on(module, module.eval()(ids).sum()),
+}
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("aging", AGING, ids=str)
+@pytest.mark.parametrize("way", UNCOUNTED)
+def test_ids_in_use_do_not_expire_though_no_step_counts_them(device, way, aging, stored):
+    module = pretrained(device, freeze=False, **room(stored, 1), **aging)
+    assert read_daily(module.table, UNCOUNTED[way](module)) == [1, 2]
+
+
+@pytest.mark.parametrize("aging", AGING, ids=str)
+def test_a_pretrained_bag_keeps_the_ids_that_it_reads(device, aging):
+    bag = pretrained(device, EmbeddingBag, **aging)
+    assert read_daily(bag.table, lambda ids: bag(ids[None])) == [1, 2]
+
+
+@pytest.mark.parametrize("aging", AGING, ids=str)
+def test_one_frozen_table_of_a_collection_keeps_the_ids_that_it_reads(device, aging, accumulate):
+    config = TableConfig(10, 2, optimizer=emberkv.SGD(), **aging)
+    tables = {"frozen": config, "trained": config, "plain": TableConfig(10, 2)}
+    module = EmbeddingCollection(tables, device=device, accumulate=accumulate)
+    module.tables["frozen"].insert_or_assign(np.arange(5), np.ones((5, 2), np.float32))
+    module.requires_grad_(False, "frozen")
+
+    def train(ids):
+        step_on(module, sum(module(dict.fromkeys(tables, ids)).values()).sum())
+
+    assert read_daily(module.tables["frozen"], train) == [1, 2]
+
+
+def test_a_graph_renews_the_ids_that_a_frozen_table_reads(gpu):
+    module, graph = pretrained(gpu, track_age=True), torch.cuda.CUDAGraph()
+    static = torch.zeros(2, dtype=torch.int64, device=gpu)
+    with torch.cuda.graph(graph):
+        module(static)
+
+    def replay(ids):
+        for pair in (ids[:2], ids[-2:]):
+            static.copy_(pair)
+            graph.replay()
+
+    assert read_daily(module.table, replay) == [1, 2]
+
+
+@pytest.mark.parametrize("aging", AGING, ids=str)
+@pytest.mark.parametrize("copied", [False, True])
+def test_evaluation_renews_no_id(device, aging, copied):
+    module = pretrained(device, freeze=False, **aging).eval()
+    module = copy.deepcopy(module) if copied else module
+    for epoch in (TODAY, TODAY + DAY):
+        module.table.set_epoch(epoch)
+        for mode in (torch.no_grad, torch.enable_grad):
+            with mode():
+                module(torch.tensor([1, 2], device=device))
+    assert module.table.expire(0) == 5
+
+
+@pytest.mark.parametrize("policy", ["lru", "lfu", "epoch_lru", "epoch_lfu"])
+def test_a_frozen_read_counts_no_use(device, policy):
+    module = pretrained(device, policy=policy, track_age=True)
+    module.table.set_epoch(TODAY)
+    ids = torch.tensor([0, 1, 2, 3, 4], device=device)
+    module(ids)
+    scores = module.table.export()[2].tolist()
+    module(ids[:2])
+    assert module.table.export()[2].tolist() == scores
+    assert module.table.statistics().hits == 7

@@ -130,7 +130,11 @@ class FusedEmbeddings final : public SteppingEmbeddings<Backend> {
             Stream stream) override {
     CheckedGuard guard(tables_, "backward", stream);
     const CallFeatures& call = this->checked_features(guard, Purpose::kBackward, input, gradients);
-    add_to_backlog(guard, call, this->record_on(guard, call, tape, call.contents()), uses, receipt);
+    const Record record = this->record_on(guard, call, tape, call.contents());
+    if (!uses && this->has_epochs_ && call.size() > 0) {
+      this->renew_ages(guard, call, this->step_in_scratch(guard, call, record), false);
+    }
+    add_to_backlog(guard, call, record, uses, receipt);
   }
 
   void apply(const Scaling& scaling, const Rate& rate, Stream stream) override {

@@ -6,6 +6,7 @@
 #include "src/embedding/embeddings_base.h"
 #include "src/embedding/input/inputs.h"
 #include "src/embedding/passes/presence.h"
+#include "src/embedding/passes/renewing.h"
 #include "src/embedding/passes/scattering.h"
 #include "src/embedding/passes/tiers.h"
 #include "src/embedding/passes/weights.h"
@@ -53,17 +54,18 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     CheckedGuard guard(tables_, "backward", stream);
     const CallFeatures& call = checked_features(guard, Purpose::kBackward, input, gradients);
     if (call.lacks_features()) return;
-    Step step = step_on(record_on(guard, call, tape, {}));
-    upload_.begin(tables_[0].borrow_scratch(guard, Upload::bytes_for(call)));
-    step.batch_layout = upload_.put(call, step.record);
-    upload_.send(guard.queue());
+    const Step step = step_in_scratch(guard, call, record_on(guard, call, tape, {}));
     use_stores(guard, call, step, ForStores::kRead);
     weigh_rows(guard.queue(), call, {step, nullptr, out});
   }
 
   void prefetch(const Input& input, Stream stream) override {
     CheckedGuard guard(tables_, "prefetch", stream);
-    const CallFeatures& call = checked_features(guard, Purpose::kPrefetch, input, Outputs());
+    const CallFeatures& call =
+        checked_features(guard, Purpose::kIdsOnly, input, Outputs(), [&](size_t table) {
+          return tables_[table].backing() == nullptr &&
+                 tables_[table].storage(guard).most_moves() == 0;
+        });
     guard.at_most("the number of ids", call.size(), "half of kMaxBatch", kMaxBatch / 2);
     guard.outside_capture("a prefetch, which outlasts its call");
     prefetcher_.commit(guard);
@@ -86,6 +88,15 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     prefetcher_.start(guard, stream, first_ids(input));
   }
 
+  void renew_ages(const Input& input, bool only_frozen, Stream stream) override {
+    CheckedGuard guard(tables_, "forward", stream);
+    const CallFeatures& call =
+        checked_features(guard, Purpose::kIdsOnly, input, Outputs(),
+                         [&](size_t table) { return !has_epochs(tables_[table].options()); });
+    if (call.size() == 0) return;
+    renew_ages(guard, call, note_in_scratch(guard, call, nullptr), only_frozen);
+  }
+
   void check(Stream stream) override {
     const CheckedGuard guard(tables_, "check", stream, Access::kReadAlone);
     guard.outside_capture("a call that waits");
@@ -104,14 +115,18 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
   /// The result lasts until this thread's next call, or another thread's next write.
   CallFeatures& checked_features(CheckedGuard& guard, Purpose purpose, const Input& input,
                                  const Matrices& matrices) {
+    return checked_features(guard, purpose, input, matrices, [](size_t) { return false; });
+  }
+
+  /// Of a list, it leaves out the features of a table for which skips(table).
+  template <class Skips>
+  CallFeatures& checked_features(CheckedGuard& guard, Purpose purpose, const Input& input,
+                                 const Matrices& matrices, const Skips& skips) {
     throw_fault(guard, true);
     if (options_.check_offsets) guard.outside_capture("options.check_offsets, which waits");
     thread_local CallFeatures of_reader;
     CallFeatures& call = guard.access() == Access::kRead ? of_reader : of_writer_;
-    inputs_.read(guard, purpose, input, matrices, call, [&](size_t table) {
-      return purpose == Purpose::kPrefetch && tables_[table].backing() == nullptr &&
-             tables_[table].storage(guard).most_moves() == 0;
-    });
+    inputs_.read(guard, purpose, input, matrices, call, skips);
     return call;
   }
 
@@ -134,6 +149,22 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
 
   Step step_on(const Record& record) const {
     return {{}, record, tables_.trainers_on_device(), tables_.fault()};
+  }
+
+  /// For a pass over a tape, outside a step.
+  Step step_in_scratch(const CheckedGuard& guard, const CallFeatures& call, const Record& record) {
+    Step step = step_on(record);
+    upload_.begin(tables_[0].borrow_scratch(guard, Upload::bytes_for(call)));
+    step.batch_layout = upload_.put(call, step.record);
+    upload_.send(guard.queue());
+    return step;
+  }
+
+  void renew_ages(const CheckedGuard& guard, const CallFeatures& call, const Step& step,
+                  bool only_frozen) {
+    use_stores(guard, call, step, ForStores::kRead);
+    guard.queue().run_teams(call.batch_layout().slice_count(), call.size(),
+                            RenewAges{step, only_frozen});
   }
 
   /// A read in two halves borrows scratch. With two tiers, it may also commit a prefetch.

@@ -147,9 +147,14 @@ class EmbeddingCore {
   virtual Receipt read(const Input& input, const Matrices& outputs, Tape tape, Stream stream) = 0;
 
   /// Copies nothing: the gradients and the tape must stay as they are until they are applied,
-  /// folded or dropped. Unless the batch `uses` its ids, it only updates those that have rows.
+  /// folded or dropped. Unless the batch `uses` its ids, it only updates those that have rows,
+  /// and renews their ages.
   virtual void keep(const Input& input, const Matrices& gradients, Tape tape, bool uses,
                     Receipt receipt, Stream stream) = 0;
+
+  /// Gives the ids that have rows the current epoch, and counts no use: in all tables that have
+  /// epochs, or only in the frozen ones.
+  virtual void renew_ages(const Input& input, bool only_frozen, Stream stream) = 0;
 
   /// Sets aside all that is kept, and brings back what the last such call set aside.
   virtual void swap_backlog(Stream stream) = 0;

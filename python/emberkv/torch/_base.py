@@ -169,6 +169,8 @@ class TablesModule(CheckpointedModule, nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight":
             raise AttributeError(_NO_WEIGHT)
+        if name == "training":
+            self._engine.training = value
         is_plain = type(value) in (nn.Parameter, AnchorParameter)  # Not a DTensor, as FSDP's are.
         if name == "anchor" and is_plain and self._keeps_anchor_from(value):
             vars(self.anchor).update(vars(value))
@@ -293,6 +295,7 @@ class TablesModule(CheckpointedModule, nn.Module):
             readers = state.pop("_readers", None) or {"table": state.pop("_reader")}
             state.pop("config", None)
             super().__setstate__(state)
+            self._engine.training = self.training
             return self._lay_out(**self._layout_of(readers))
 
         saved = state.pop("emberkv")
@@ -308,6 +311,7 @@ class TablesModule(CheckpointedModule, nn.Module):
         engine.rules.frozen = [*saved["frozen"]]
         engine.rules.send_roles()
         engine.shared_steps = saved.get("shared_steps")
+        engine.training = self.training
         self._engine = engine
         self.optimizer._join(engine)
         self._lay_out(**saved["layout"])

@@ -214,3 +214,17 @@ def a_rank_that_gets_no_ids_keeps_time():
     whole = emberkv.HashTable.load(FOLDER / "time")
     whole.expire(5)
     assert len(whole) == 31
+
+
+@on_all_ranks
+def a_frozen_table_keeps_the_ids_that_any_rank_reads():
+    module = ShardedEmbeddingCollection({"t": TableConfig(400, 2, track_age=True)}, device=DEVICE)
+    table = module.tables["t"]
+    table.set_epoch(1)
+    step_on(module, module({"t": torch.arange(100, device=DEVICE)})["t"].sum())
+    module.requires_grad_(False)
+    table.set_epoch(50)
+    module({"t": torch.arange(0 if dist.get_rank() else 20, device=DEVICE)})
+    table.expire(30)
+    module.save(FOLDER / "frozen")
+    assert sorted(emberkv.HashTable.load(FOLDER / "frozen").export()[0].tolist()) == [*range(20)]

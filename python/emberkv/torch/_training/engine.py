@@ -33,6 +33,7 @@ class Engine(TableSet):
     """Joins the tables to their optimizers, and to the gradient that waits for a step.
 
     Attributes:
+        training: That of the module.
         forward_handle, backward_handle: Stand for the engine in operators, which take no objects.
             As tensors, they let one compiled graph serve every module of the same shape. There are
             two because autograd would refuse one that a later forward had "changed".
@@ -48,6 +49,8 @@ class Engine(TableSet):
         own = [SGD() if each.optimizer is None else each.optimizer for each in configs.values()]
         optimizers = [*(optimizers or own)]
         super().__init__(configs, shared, optimizers, parameter)
+        self.training = True
+        self._has_epochs = any(each._has_epochs() for each in configs.values())
         self.rules = Rules(self, optimizers)
         self.pending = Pending(self)
         self.unstepped = UnsteppedCheck(self.pending, self.rules)
@@ -74,13 +77,23 @@ class Engine(TableSet):
             self.pending.before_forward()
         self._check_rows_are_current()
         buffers = [*map(as_buffer, outputs)]
+        receipt = NO_RECEIPT
         if tape is None:
             self.core.lookup(input, buffers, self.stream())
         elif purpose == UPDATE:
             self.core.forward(input, buffers, as_buffer(tape), self.stream())
         else:
-            return self.core.read(input, buffers, as_buffer(tape), self.stream())
-        return NO_RECEIPT
+            receipt = self.core.read(input, buffers, as_buffer(tape), self.stream())
+        if self._has_epochs:
+            self._renew_ages(input, purpose)
+        return receipt
+
+    def _renew_ages(self, input: _core.Input, purpose: int) -> None:
+        """Keeps ids from expiring that the model uses, but that no step will train."""
+        if purpose <= WEIGHTS_ONLY and (self.training or not self.anchor.parameter.requires_grad):
+            self.core.renew_ages(input, False, self.stream())
+        elif any(self.rules.frozen):
+            self.core.renew_ages(input, True, self.stream())
 
     def backward(self, batch: Batch) -> Tensor:
         """Returns the gradient of the module's parameter."""

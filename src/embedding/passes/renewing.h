@@ -1,0 +1,41 @@
+// Keeps ids from expiring that are in use, though no step counts their uses.
+#pragma once
+
+#include "src/embedding/passes/step.h"
+
+namespace emberkv::detail {
+
+/// A team's program for one slice. It gives the ids' rows the current epoch.
+struct RenewAges : Step {
+  template <class Team>
+  EMBERKV_SHARED void operator()(Team& team, size_t job) const {
+    if (!record.valid()) return;
+    const Slice slice = batch_layout.slice(job);
+    const TableTrainer& trainer = trainers[slice.table];
+    Pool& pool = trainer.root->pool;
+    const bool in_scores = scores_have_epochs(pool.policy);
+    if ((only_frozen && !trainer.role.frozen) || (pool.epochs == nullptr && !in_scores)) return;
+
+    // A score from before a load has the current epoch too, but is not among the late uses.
+    const bool is_late = pool.calendar.awaits_epoch();
+    team.for_each(slice.size, [&](size_t i) {
+      const RowNumber row = trainer.root->index.find(record.ids[slice.first + i]);
+      if (row == kNoRow) return;
+      const uint32_t no_uses = 0;
+      if (in_scores && (is_late || epoch_of(peek(&pool.scores[row])) != pool.calendar.epoch)) {
+        pool.record_use(row, {nullptr, &no_uses}, 0);
+      } else {
+        pool.record_epoch(row);
+      }
+    });
+    team.finish([&] {
+      if (!in_scores) return;
+      if (pool.undercuts_shortlist()) pool.shortlist.forget();
+      if (is_late) ++pool.clock;
+    });
+  }
+
+  bool only_frozen;
+};
+
+}  // namespace emberkv::detail
