@@ -56,7 +56,12 @@ void bind_arguments(nb::module_& module) {
            "weights"_a.none(), "scores"_a.none());
   nb::class_<Column>(module, "Column").def(nb::init<std::size_t, std::size_t, Pooling>());
   const nb::class_<Layout> layout(module, "Layout");
+  nb::enum_<detail::Renewal>(module, "Renewal")
+      .value("none", detail::Renewal::kNone)
+      .value("frozen", detail::Renewal::kFrozen)
+      .value("all", detail::Renewal::kAll);
   nb::class_<InputViews>(module, "Input")
+      .def_rw("renewal", &InputViews::renewal)
       .def_static("listed", [](std::vector<Feature> all) { return InputViews{std::move(all)}; })
       .def_static("flat", flat_input, "layout"_a, "features"_a, "bags"_a, "ids"_a,
                   "offsets"_a.none(), "weights"_a.none(), "scores"_a.none());
@@ -102,8 +107,6 @@ void bind_calls_on_features(nb::class_<EmbeddingCore>& embeddings) {
       .def("forward", call_with_tape<&EmbeddingCore::forward>, WithoutGil())
       .def("backward", call_with_tape<&EmbeddingCore::backward>, WithoutGil())
       .def("prefetch", &call_on_stream<&EmbeddingCore::prefetch, InputViews>, WithoutGil())
-      .def("renew_ages", &call_on_stream<&EmbeddingCore::renew_ages, InputViews, bool>,
-           WithoutGil())
       .def(
           "lookup",
           [](EmbeddingCore& core, const InputViews& input, const Arrays& outputs,

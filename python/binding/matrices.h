@@ -47,6 +47,7 @@ struct InputViews {
   operator detail::Input() const {
     detail::Input input = layout ? detail::Input(*layout, batch) : features;
     input.scatter = scatter;
+    input.renewal = renewal;
     return input;
   }
 
@@ -54,6 +55,7 @@ struct InputViews {
   std::optional<Layout> layout = {};
   FlatBatch batch = {};
   detail::Scatter scatter = {};
+  detail::Renewal renewal = detail::Renewal::kNone;
 };
 
 }  // namespace emberkv::python

@@ -84,6 +84,7 @@ UNCOUNTED = {
     ),
     "compiled": lambda module: torch.compile(module.requires_grad_(False), backend="aot_eager"),
     "no_grad": lambda module: torch.no_grad()(module.forward),
+    "detached": lambda module: lambda ids: module(ids).detach(),
     "trained in eval": lambda module: lambda ids: step_on(module, module.eval()(ids).sum()),
 }
 
@@ -94,6 +95,17 @@ UNCOUNTED = {
 def test_ids_in_use_do_not_expire_though_no_step_counts_them(device, way, aging, stored):
     module = pretrained(device, freeze=False, **room(stored, 1), **aging)
     assert read_daily(module.table, UNCOUNTED[way](module)) == [1, 2]
+
+
+@pytest.mark.parametrize("aging", AGING, ids=str)
+def test_a_row_does_not_expire_while_its_gradient_waits(device, aging):
+    module = pretrained(device, freeze=False, **aging)
+    module.table.set_epoch(TODAY)
+    module.table.set_epoch(TODAY + DAY)
+    module(torch.tensor([1], device=device)).sum().backward()
+    assert module.table.expire(0) == 4
+    module.optimizer.step()
+    assert module.table.export()[1].flatten().tolist() == pytest.approx([1.99, 2.99])
 
 
 @pytest.mark.parametrize("aging", AGING, ids=str)

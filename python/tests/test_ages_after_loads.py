@@ -426,3 +426,28 @@ def test_a_frozen_table_keeps_the_ids_that_it_read_after_a_load(device, aging):
     module.table.set_epoch(TODAY)
     module.table.expire(30 * DAY)
     assert keys_of(module) == [1, 3]
+
+
+@pytest.mark.parametrize("is_told", [False, True])
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("unit", ["days", "seconds"])
+@pytest.mark.parametrize("aging", ALL_AGING, ids=str)
+def test_a_late_delta_does_not_age_the_ids_that_its_follower_reads(
+    device, tmp_path, aging, unit, stored, is_told
+):
+    today, day = UNITS[unit]
+    trainer = trained_at(
+        device, [today - 12 * day] * 3 + [today - 10 * day], track_changes=True, **aging
+    )
+    trainer.save(tmp_path / "full")
+    trainer.table.set_epoch(today - 9 * day)
+    train_on(trainer, 1, 3, 4)
+    trainer.save_delta(tmp_path / "delta")
+    follower = Embedding.load(tmp_path / "full", device=device, **room(stored, 1))
+    if is_told:
+        follower.table.set_epoch(today)
+    follower.requires_grad_(False)(torch.tensor([1, 2, 4], device=device))
+    follower.load_from(tmp_path / "delta")
+    follower.table.set_epoch(today)
+    follower.table.expire(3 * day)
+    assert keys_of(follower) == [1, 2, 4]

@@ -53,6 +53,7 @@ class FusedEmbeddings final : public SteppingEmbeddings<Backend> {
         !this->needs_no_store(guard, call, [&] { read_rows(true); })) {
       read_rows(this->use_stores(guard, call, ForStores::kAdd));  // No step evicts.
     }
+    this->renew_ages(guard, call, record, input.renewal);
     return receipt;
   }
 
@@ -76,6 +77,7 @@ class FusedEmbeddings final : public SteppingEmbeddings<Backend> {
     scratch.step.uses_ids = true;
 
     this->pool(guard, input, call, record, false);
+    this->renew_ages(guard, call, record, input.renewal);
     send_batch_layout(guard, call, scratch);
     place(guard, call, scratch, {true, true});
   }
@@ -132,7 +134,8 @@ class FusedEmbeddings final : public SteppingEmbeddings<Backend> {
     const CallFeatures& call = this->checked_features(guard, Purpose::kBackward, input, gradients);
     const Record record = this->record_on(guard, call, tape, call.contents());
     if (!uses && this->has_epochs_ && call.size() > 0) {
-      this->renew_ages(guard, call, this->step_in_scratch(guard, call, record), false);
+      this->use_stores(guard, call, this->step_in_scratch(guard, call, record), ForStores::kRead);
+      this->renew_ages(guard, call, record, Renewal::kAll);
     }
     add_to_backlog(guard, call, record, uses, receipt);
   }

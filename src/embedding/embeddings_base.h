@@ -151,7 +151,7 @@ class EmbeddingsBase : public EmbeddingCore {
     if (tables_[table].options().track_age && may_be_date(dates.epoch)) {
       dates.first_time = kNextEpoch;  // The rows have come without their ages.
     }
-    tables_[table].load_time(guard, progress.clock, dates);
+    tables_[table].load_time(guard, progress.clock, dates, true);
     TableTrainer* own = on_device(guard, table);
     fill(queue, &own->steps, 1, progress.steps);
     fill(queue, &own->sketch.counted_since_halving, 1, progress.counted_since_halving);

@@ -47,6 +47,7 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     if (call.lacks_features()) return;
     use_stores(guard, call, ForStores::kRead);
     pool(guard, input, call, {}, true);
+    renew_ages(guard, call, {}, input.renewal);
   }
 
   void weight_gradients(const Input& input, const Matrices& gradients, Tape tape, float* out,
@@ -61,11 +62,7 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
 
   void prefetch(const Input& input, Stream stream) override {
     CheckedGuard guard(tables_, "prefetch", stream);
-    const CallFeatures& call =
-        checked_features(guard, Purpose::kIdsOnly, input, Outputs(), [&](size_t table) {
-          return tables_[table].backing() == nullptr &&
-                 tables_[table].storage(guard).most_moves() == 0;
-        });
+    const CallFeatures& call = checked_features(guard, Purpose::kPrefetch, input, Outputs());
     guard.at_most("the number of ids", call.size(), "half of kMaxBatch", kMaxBatch / 2);
     guard.outside_capture("a prefetch, which outlasts its call");
     prefetcher_.commit(guard);
@@ -88,15 +85,6 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     prefetcher_.start(guard, stream, first_ids(input));
   }
 
-  void renew_ages(const Input& input, bool only_frozen, Stream stream) override {
-    CheckedGuard guard(tables_, "forward", stream);
-    const CallFeatures& call =
-        checked_features(guard, Purpose::kIdsOnly, input, Outputs(),
-                         [&](size_t table) { return !has_epochs(tables_[table].options()); });
-    if (call.size() == 0) return;
-    renew_ages(guard, call, note_in_scratch(guard, call, nullptr), only_frozen);
-  }
-
   void check(Stream stream) override {
     const CheckedGuard guard(tables_, "check", stream, Access::kReadAlone);
     guard.outside_capture("a call that waits");
@@ -115,18 +103,14 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
   /// The result lasts until this thread's next call, or another thread's next write.
   CallFeatures& checked_features(CheckedGuard& guard, Purpose purpose, const Input& input,
                                  const Matrices& matrices) {
-    return checked_features(guard, purpose, input, matrices, [](size_t) { return false; });
-  }
-
-  /// Of a list, it leaves out the features of a table for which skips(table).
-  template <class Skips>
-  CallFeatures& checked_features(CheckedGuard& guard, Purpose purpose, const Input& input,
-                                 const Matrices& matrices, const Skips& skips) {
     throw_fault(guard, true);
     if (options_.check_offsets) guard.outside_capture("options.check_offsets, which waits");
     thread_local CallFeatures of_reader;
     CallFeatures& call = guard.access() == Access::kRead ? of_reader : of_writer_;
-    inputs_.read(guard, purpose, input, matrices, call, skips);
+    inputs_.read(guard, purpose, input, matrices, call, [&](size_t table) {
+      return purpose == Purpose::kPrefetch && tables_[table].backing() == nullptr &&
+             tables_[table].storage(guard).most_moves() == 0;
+    });
     return call;
   }
 
@@ -160,15 +144,20 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     return step;
   }
 
-  void renew_ages(const CheckedGuard& guard, const CallFeatures& call, const Step& step,
-                  bool only_frozen) {
-    use_stores(guard, call, step, ForStores::kRead);
+  /// The ids must be out of the stores. `record` is that of their forward, or empty.
+  void renew_ages(const CheckedGuard& guard, const CallFeatures& call, const Record& record,
+                  Renewal renewal) {
+    if (renewal == Renewal::kNone || call.size() == 0) return;
+    const Step step = record.checksum != nullptr
+                          ? step_in_scratch(guard, call, record)
+                          : note_in_scratch(guard, call, tables_.trainers_on_device());
     guard.queue().run_teams(call.batch_layout().slice_count(), call.size(),
-                            RenewAges{step, only_frozen});
+                            RenewAges{step, renewal == Renewal::kFrozen});
   }
 
   /// A read in two halves borrows scratch. With two tiers, it may also commit a prefetch.
   Access access_for_reading(const Input& input) const {
+    if (input.renewal != Renewal::kNone) return Access::kWrite;
     if (this->has_stores_) return Access::kFetch;
     return this->may_have_tiers_ || input.scatters() ? Access::kReadAlone : Access::kRead;
   }

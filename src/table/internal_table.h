@@ -198,11 +198,11 @@ class InternalTable : public TableCore {
     return fetch(guard.queue(), &storage_.root()->pool).calendar_now();
   }
 
-  /// Sets the clock and the dates to those of a load. Waits.
-  void load_time(const TableGuard& guard, uint64_t clock, const Dates& dates) {
+  /// Sets the clock and the dates to those of a load, which may keep the keys. Waits.
+  void load_time(const TableGuard& guard, uint64_t clock, const Dates& dates, bool keeps_keys) {
     Pool* pool = &storage_.root()->pool;
     Calendar loaded = fetch_calendar(guard);
-    const Dating dating = loaded.load(dates, clock);
+    const Dating dating = loaded.load(dates, clock, keeps_keys);
     if (options_.track_age && dating.has_effect()) {
       if (backing_) backing_->entries().date(dating);
       guard.queue().for_each(storage_.capacity(), DateRow{storage_.root(), dating});

@@ -111,7 +111,7 @@ class WholeTableCalls : public InternalTable<Backend> {
     const Calendar own = this->fetch_calendar(guard);
     Dates dates = Dates::of_rows_without_ages();
     if (own.knows_time()) dates.move_on_to(own.epoch);
-    this->load_time(guard, fetch(guard.queue(), &root()->pool.clock), dates);
+    this->load_time(guard, fetch(guard.queue(), &root()->pool.clock), dates, false);
   }
 
   Calendar calendar(Stream stream) override {

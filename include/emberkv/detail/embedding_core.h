@@ -34,6 +34,9 @@ struct Scatter {
   const std::uint32_t* proceeds = nullptr;  ///< If it is 0, the batch has no ids and no effect.
 };
 
+/// In which tables a forward gives its ids' rows the current epoch, without counting a use.
+enum class Renewal { kNone, kFrozen, kAll };
+
 /// A call's ids: a list of features, or else a flat batch.
 struct Input {
   Input(const std::vector<Feature>& features) : features(&features) {}
@@ -45,6 +48,7 @@ struct Input {
   Layout layout;
   FlatBatch batch;
   Scatter scatter;
+  Renewal renewal = Renewal::kNone;
 };
 
 /// A view of a call's outputs or gradients, whose elements are any one kind of float.
@@ -151,10 +155,6 @@ class EmbeddingCore {
   /// and renews their ages.
   virtual void keep(const Input& input, const Matrices& gradients, Tape tape, bool uses,
                     Receipt receipt, Stream stream) = 0;
-
-  /// Gives the ids that have rows the current epoch, and counts no use: in all tables that have
-  /// epochs, or only in the frozen ones.
-  virtual void renew_ages(const Input& input, bool only_frozen, Stream stream) = 0;
 
   /// Sets aside all that is kept, and brings back what the last such call set aside.
   virtual void swap_backlog(Stream stream) = 0;

@@ -160,7 +160,8 @@ struct SetBookkeeping : Restoring {
     }
     holds = items.pins != nullptr ? lesser(items.pins[i], uint32_t{kMaxPins}) : 0;
     if (merges && own_pins > holds) holds = own_pins;
-    const bool was_there = merges && outcomes[i] == Outcome::kFound;
+    // A delta knows nothing of the uses that its follower has made.
+    const bool was_there = (merges || pool.calendar.has_own_uses) && outcomes[i] == Outcome::kFound;
     const Score saved_score = lesser(items.scores[i], pool.highest_score());
     Score& score = pool.scores[rows[i]];
     const bool was_used_later = was_there && scores_have_epochs(pool.policy) &&

@@ -62,6 +62,7 @@ class Writer final : public SnapshotWriter {
   void clear() override {
     const Scope scope(session_);
     session_.table.empty(session_.guard());
+    cleared_ = true;
     fill(queue(), session_.training.admission_words, session_.blocks() * kBlockWords, 0U);
   }
 
@@ -73,7 +74,7 @@ class Writer final : public SnapshotWriter {
     const Scope scope(session_);
     session_.table.storage(session_.guard()).forget_refusals(queue());
     session_.table.load_time(session_.guard(), std::max<uint64_t>(counters.clock, 1),
-                             counters.dates);
+                             counters.dates, !cleared_);
     run(1, SetCounters{session_.root(), session_.training, counters});
   }
 
@@ -216,6 +217,7 @@ class Writer final : public SnapshotWriter {
   Temporary temporary_;
   Buffer scratch_;
 
+  bool cleared_ = false;
   bool unaudited_ = false;
   bool by_row_ = false;
 };

@@ -167,10 +167,10 @@ void check_lr(const Checks& checks, float lr) {
 FeatureView checked_view(Checks& checks, Purpose purpose, Feature feature, const Matrices& matrices,
                          std::size_t i, const TableTrainer& trainer, Policy policy) {
   check_feature(checks, feature);
-  if (purpose == Purpose::kIdsOnly) feature = {feature.table, feature.ids, feature.size};
+  if (purpose == Purpose::kPrefetch) feature = {feature.table, feature.ids, feature.size};
   FeatureView view = view_of(feature);
   view.number = static_cast<uint32_t>(i);
-  if (purpose != Purpose::kIdsOnly) {
+  if (purpose != Purpose::kPrefetch) {
     view.matrix = checked_matrix(checks, purpose, matrices, i, view.output_rows, trainer.dim,
                                  Need::kOptional);
   }
@@ -204,7 +204,7 @@ AnyMatrix check_flat_batch(Checks& checks, Purpose purpose, const FlatLayout& la
     check_arrays(checks, batch, bags, bags + 1);
     check_scores(checks, purpose, batch.scores, batch.size, layout.takes_scores);
   }
-  if (purpose == Purpose::kIdsOnly) return {};
+  if (purpose == Purpose::kPrefetch) return {};
   return checked_matrix(checks, purpose, matrices, 0, layout.pooled ? batch.bags : batch.size,
                         layout.width, Need::kRequired);
 }

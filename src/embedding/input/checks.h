@@ -19,7 +19,7 @@ void check_lr(const Checks& checks, float lr);
 
 /// What a call does with its input and its matrices.
 enum class Purpose {
-  kIdsOnly,   ///< It reads ids, and has no matrices.
+  kPrefetch,  ///< It reads ids, and has no matrices.
   kLookup,    ///< It reads the input, and writes outputs.
   kUse,       ///< The same, and it needs scores for Policy::kCustom.
   kBackward,  ///< It reads gradients, and follows none of the input's pointers.

@@ -44,7 +44,7 @@ class Inputs {
   void read(Checks& checks, Purpose purpose, const Input& input, const Matrices& matrices,
             CallFeatures& call, const Skips& skips) const {
     const size_t count = input.features != nullptr ? input.features->size() : 1;
-    if (purpose != Purpose::kIdsOnly && matrices.size() != count) {
+    if (purpose != Purpose::kPrefetch && matrices.size() != count) {
       checks.fail("there are " + std::to_string(count) + " features, but " +
                   std::to_string(matrices.size()) + " matrices");
     }

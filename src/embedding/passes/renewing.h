@@ -1,4 +1,4 @@
-// Keeps ids from expiring that are in use, though no step counts their uses.
+// Keeps ids from expiring that are in use, whether or not a step goes on to count their uses.
 #pragma once
 
 #include "src/embedding/passes/step.h"
@@ -18,20 +18,21 @@ struct RenewAges : Step {
 
     // A score from before a load has the current epoch too, but is not among the late uses.
     const bool is_late = pool.calendar.awaits_epoch();
+    const uint32_t fresh = record.fresh_capacity(job, *trainer.root);
     team.for_each(slice.size, [&](size_t i) {
-      const RowNumber row = trainer.root->index.find(record.ids[slice.first + i]);
+      RowNumber row = record.rows[slice.first + i];
+      if (row >= fresh) row = trainer.root->index.find(record.ids[slice.first + i]);
       if (row == kNoRow) return;
       const uint32_t no_uses = 0;
       if (in_scores && (is_late || epoch_of(peek(&pool.scores[row])) != pool.calendar.epoch)) {
         pool.record_use(row, {nullptr, &no_uses}, 0);
-      } else {
-        pool.record_epoch(row);
+      } else if (pool.epochs != nullptr && peek(&pool.epochs[row]) != pool.calendar.use_epoch) {
+        pool.record_epoch(row);  // Only once for a hot id, whose writes would queue up.
       }
     });
     team.finish([&] {
-      if (!in_scores) return;
-      if (pool.undercuts_shortlist()) pool.shortlist.forget();
-      if (is_late) ++pool.clock;
+      if (in_scores && pool.undercuts_shortlist()) pool.shortlist.forget();
+      pool.calendar.note_use(pool.policy);
     });
   }
 

@@ -19,14 +19,17 @@ struct Calendar : Dates {
 
   /// Catches up with the pool's clock. It comes before a save, and before set() or load().
   EMBERKV_SHARED void note_uses(uint64_t clock, Policy policy) {
-    if (clock <= noted_clock) return;
-    if (awaits_epoch() && scores_have_epochs(policy) && !is_undated(epoch)) {
-      // A count does not show whether its use came before the load or after it.
-      const uint32_t tick = goes_by_recency(policy) ? static_cast<uint32_t>(noted_clock) : 0;
-      late_uses.add({Score{epoch} << 32 | tick, kNextEpoch}, epoch);
-    }
-    was_used = true;
-    noted_clock = clock;
+    if (clock > noted_clock) note_use(policy);
+    noted_clock = greater(clock, noted_clock);
+  }
+
+  /// A use that does not tick the clock must call this itself.
+  EMBERKV_SHARED void note_use(Policy policy) {
+    was_used = has_own_uses = true;
+    if (!awaits_epoch() || !scores_have_epochs(policy) || is_undated(epoch)) return;
+    // A count does not show whether its use came before the load or after it.
+    const uint32_t tick = goes_by_recency(policy) ? static_cast<uint32_t>(noted_clock) : 0;
+    late_uses.add({Score{epoch} << 32 | tick, kNextEpoch}, epoch);
   }
 
   /// Whether the program goes on from the checkpoint's epoch as if it had never stopped: it has
@@ -56,10 +59,12 @@ struct Calendar : Dates {
     is_set = true;
   }
 
-  /// Returns what it does to the keys that stay in the table. `clock` is the pool's new one.
-  Dating load(const Dates& saved, uint64_t clock) {
+  /// `clock` is the pool's new one. Returns what it does to the keys, if the table `keeps` them.
+  Dating load(const Dates& saved, uint64_t clock, bool keeps) {
     const Calendar before = *this;
     static_cast<Dates&>(*this) = saved;
+    has_own_uses = has_own_uses && keeps;
+    if (has_own_uses) late_uses.add(before.late_uses, epoch);
     noted_clock = clock;
     is_set = before.is_set && epoch == before.epoch;
     taken_back = greater(taken_back, before.is_set ? before.epoch : before.taken_back);
@@ -82,7 +87,8 @@ struct Calendar : Dates {
 
   uint32_t use_epoch = 0;  // What a use leaves in Pool::epochs: `epoch` or kNextEpoch.
   bool is_set = false;     // Whether the program set `epoch`.
-  bool was_used = false;   // Ever, by a call that ticks the clock.
+  bool was_used = false;
+  bool has_own_uses = false;  // Whether it was used since a load last replaced its keys.
   uint64_t noted_clock = 1;
 
  private:

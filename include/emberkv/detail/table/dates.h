@@ -63,7 +63,7 @@ struct Dates {
     first_time = greater(first_time, other.first_time);
     taken_back = greater(taken_back, other.taken_back);
     first_tick = greater(first_tick, other.first_tick);
-    for (const LateUses::Span& span : other.late_uses) late_uses.add(span, epoch);
+    late_uses.add(other.late_uses, epoch);
   }
 
   uint32_t epoch = 0;

@@ -56,6 +56,10 @@ class LateUses {
     spans_[size_ < kMost ? size_++ : lightest] = late;
   }
 
+  void add(const LateUses& others, uint32_t now) {
+    for (const Span& span : others) add(span, now);
+  }
+
   /// Gives this date to the spans that await one, and drops those that were not late after all.
   EMBERKV_SHARED void settle(uint32_t date) {
     uint32_t kept = 0;

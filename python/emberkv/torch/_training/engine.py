@@ -76,24 +76,22 @@ class Engine(TableSet):
             self._check_replicas()
             self.pending.before_forward()
         self._check_rows_are_current()
+        if self._has_epochs:
+            input.renewal = self._renewal(purpose)
         buffers = [*map(as_buffer, outputs)]
-        receipt = NO_RECEIPT
         if tape is None:
             self.core.lookup(input, buffers, self.stream())
         elif purpose == UPDATE:
             self.core.forward(input, buffers, as_buffer(tape), self.stream())
         else:
-            receipt = self.core.read(input, buffers, as_buffer(tape), self.stream())
-        if self._has_epochs:
-            self._renew_ages(input, purpose)
-        return receipt
+            return self.core.read(input, buffers, as_buffer(tape), self.stream())
+        return NO_RECEIPT
 
-    def _renew_ages(self, input: _core.Input, purpose: int) -> None:
-        """Keeps ids from expiring that the model uses, but that no step will train."""
-        if purpose <= WEIGHTS_ONLY and (self.training or not self.anchor.parameter.requires_grad):
-            self.core.renew_ages(input, False, self.stream())
-        elif any(self.rules.frozen):
-            self.core.renew_ages(input, True, self.stream())
+    def _renewal(self, purpose: int) -> _core.Renewal:
+        """No step may come to keep the ids from expiring, so all but an evaluation renews them."""
+        if purpose != UPDATE and (self.training or not self.anchor.parameter.requires_grad):
+            return _core.Renewal.all
+        return _core.Renewal.frozen if any(self.rules.frozen) else _core.Renewal.none
 
     def backward(self, batch: Batch) -> Tensor:
         """Returns the gradient of the module's parameter."""
