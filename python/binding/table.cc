@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "emberkv/detail/table/calendar.h"
+#include "emberkv/detail/table/policy.h"
 #include "emberkv/detail/table_core.h"
 #include "python/binding/binding.h"
 #include "src/store/stored_entries.h"
@@ -196,6 +197,7 @@ void bind_table(nb::module_& module) {
             table.set_calendar(from.calendar(stream_of(from_stream)), stream_of(stream));
           },
           WithoutGil())
+      .def("has_epochs", [](const TableCore& table) { return detail::has_epochs(table.options()); })
       .def("options", [](const TableCore& table) { return table.options(); })
       .def("without_writes", without_writes)
       .def("writes", [](const TableCore& table) { return table.lock().writes(); })

@@ -134,8 +134,9 @@ class FusedEmbeddings final : public SteppingEmbeddings<Backend> {
     const CallFeatures& call = this->checked_features(guard, Purpose::kBackward, input, gradients);
     const Record record = this->record_on(guard, call, tape, call.contents());
     if (!uses && this->has_epochs_ && call.size() > 0) {
-      this->use_stores(guard, call, this->step_in_scratch(guard, call, record), ForStores::kRead);
-      this->renew_ages(guard, call, record, Renewal::kAll);
+      const Step step = this->step_in_scratch(guard, call, record);
+      this->use_stores(guard, call, step, ForStores::kRead);
+      this->run_renewal(guard, call, {step, false});
     }
     add_to_backlog(guard, call, record, uses, receipt);
   }
@@ -182,10 +183,8 @@ class FusedEmbeddings final : public SteppingEmbeddings<Backend> {
     const CallFeatures& folded = this->checked_features(guard, Purpose::kBackward, features, sums);
     const Record record = this->record_on(guard, folded, tape, TapeContents::for_fold());
     const auto [call, scratch, has_runs] = grouped_backlog(guard);
-    upload_.begin(tables_[0].borrow_scratch(guard, Upload::bytes_for(folded)));
-    const Positions positions = upload_.put(folded, record);
+    const Positions positions = this->step_in_scratch(guard, folded, record).batch_layout;
 
-    upload_.send(guard.queue());
     const Step& step = scratch.step;
     guard.queue().for_each(std::max<size_t>(call->size(), record.note_count),
                            FoldId{step, positions, record, ids});

@@ -144,15 +144,20 @@ class ReadingEmbeddings : public EmbeddingsBase<Backend> {
     return step;
   }
 
-  /// The ids must be out of the stores. `record` is that of their forward, or empty.
+  /// What a forward does once it has pooled. `record` is its own, or empty.
   void renew_ages(const CheckedGuard& guard, const CallFeatures& call, const Record& record,
                   Renewal renewal) {
     if (renewal == Renewal::kNone || call.size() == 0) return;
     const Step step = record.checksum != nullptr
                           ? step_in_scratch(guard, call, record)
                           : note_in_scratch(guard, call, tables_.trainers_on_device());
-    guard.queue().run_teams(call.batch_layout().slice_count(), call.size(),
-                            RenewAges{step, renewal == Renewal::kFrozen});
+    run_renewal(guard, call, {step, renewal == Renewal::kFrozen});
+  }
+
+  /// The ids must be out of the stores.
+  static void run_renewal(const CheckedGuard& guard, const CallFeatures& call,
+                          const RenewAges& pass) {
+    guard.queue().run_teams(call.batch_layout().slice_count(), call.size(), pass);
   }
 
   /// A read in two halves borrows scratch. With two tiers, it may also commit a prefetch.

@@ -108,10 +108,10 @@ class WholeTableCalls : public InternalTable<Backend> {
   void forget_epoch(Stream stream) override {
     if (!has_epochs(options_)) return;
     const TableGuard guard(*this, stream, Access::kWrite);
-    const Calendar own = this->fetch_calendar(guard);
+    const Pool pool = fetch(guard.queue(), &root()->pool);
     Dates dates = Dates::of_rows_without_ages();
-    if (own.knows_time()) dates.move_on_to(own.epoch);
-    this->load_time(guard, fetch(guard.queue(), &root()->pool.clock), dates, false);
+    if (pool.calendar_now().knows_time()) dates.move_on_to(pool.calendar.epoch);
+    this->load_time(guard, pool.clock, dates, false);
   }
 
   Calendar calendar(Stream stream) override {

@@ -11,6 +11,11 @@ EMBERKV_SUITE(Format1);
 
 const std::string kFixtures = "tests/checkpoint/format_1/";
 
+Keys keys_after_expiry(Table& table, std::uint32_t age) {
+  table.run([&](Stream on) { table.table.expire(age, nullptr, on); });
+  return table.sorted_keys();
+}
+
 // The table got keys -2 to 9 in one batch, under kEpochLfu in epoch 5. Key 1 was pinned, and keys 2
 // and 3 were erased. Before the delta, key 4 was erased, and keys 0 and 20 got rows of version 1.
 TEST_P(Format1, ATableAndItsDeltaOpenWhole) {
@@ -40,8 +45,7 @@ TEST_P(Format1, ATableAndItsDeltaOpenWhole) {
 TEST_P(Format1, AgesAndRefusedUsesOpenWhole) {
   Table table(load_table<std::int32_t>(kFixtures + "ages", {}, {device()}));
   EXPECT_EQ(table.find({1, 2}).rows, (std::vector<std::int32_t>{1, 2}));
-  table.run([&](Stream on) { table.table.expire(5, nullptr, on); });
-  EXPECT_EQ(table.sorted_keys(), Keys{2});
+  EXPECT_EQ(keys_after_expiry(table, 5), Keys{2});
   table.insert({1, 1, 1});
   EXPECT_EQ(table.insert({5}).scores, Scores{3});
 }
@@ -55,13 +59,9 @@ TEST_P(Format1, TheBeatOfTheEpochsAndTheFirstTimeOpenWhole) {
     Table table(load_table<std::int32_t>(kFixtures + name, {}, {device()}));
     table.insert({3});
     table.table.set_epoch(1'800'000'000 + 2 * kDay);
-    const auto keys_of_age = [&](std::uint32_t age) {
-      table.run([&](Stream on) { table.table.expire(age, nullptr, on); });
-      return table.sorted_keys();
-    };
-    EXPECT_EQ(keys_of_age(2 * kDay), (Keys{1, 2, 3})) << name;
-    EXPECT_EQ(keys_of_age(2 * kDay - 1), (Keys{2, 3})) << name;
-    EXPECT_EQ(keys_of_age(kDay - 1), of_today) << name;
+    EXPECT_EQ(keys_after_expiry(table, 2 * kDay), (Keys{1, 2, 3})) << name;
+    EXPECT_EQ(keys_after_expiry(table, 2 * kDay - 1), (Keys{2, 3})) << name;
+    EXPECT_EQ(keys_after_expiry(table, kDay - 1), of_today) << name;
   }
 }
 
@@ -70,8 +70,7 @@ TEST_P(Format1, UndatedKeysOpenUndated) {
   Table table(load_table<std::int32_t>(kFixtures + "undated", {}, {device()}));
   const auto keys_of_today = [&](std::uint32_t today) {
     table.table.set_epoch(today);
-    table.run([&](Stream on) { table.table.expire(0, nullptr, on); });
-    return table.sorted_keys();
+    return keys_after_expiry(table, 0);
   };
   EXPECT_EQ(keys_of_today(20'500), Keys{1});
   EXPECT_EQ(keys_of_today(20'501), Keys{});
@@ -83,8 +82,7 @@ TEST_P(Format1, LateUsesAndAnEpochThatWasTakenBackOpenWhole) {
   const auto keys_of_age = [&](std::uint32_t age, std::uint32_t today) {
     Table table(load_table<std::int32_t>(kFixtures + "late_uses", {}, {device()}));
     table.table.set_epoch(today);
-    table.run([&](Stream on) { table.table.expire(age, nullptr, on); });
-    return table.sorted_keys();
+    return keys_after_expiry(table, age);
   };
   EXPECT_EQ(keys_of_age(100, 20'200), (Keys{2, 3}));
   EXPECT_EQ(keys_of_age(0, 20'200), Keys{3});
@@ -98,8 +96,7 @@ TEST_P(Format1, ImportedKeysAgeFromTheImport) {
     Table table(load_table<std::int32_t>(kFixtures + name, {}, {device()}));
     if (table.table.size() == 2) table.insert({3});
     for (const std::uint32_t age : {1, 0}) {
-      table.run([&](Stream on) { table.table.expire(age, nullptr, on); });
-      EXPECT_EQ(table.sorted_keys(), age == 1 ? (Keys{1, 2, 3}) : Keys{3}) << name;
+      EXPECT_EQ(keys_after_expiry(table, age), age == 1 ? (Keys{1, 2, 3}) : Keys{3}) << name;
     }
   }
 }

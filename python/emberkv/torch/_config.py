@@ -65,9 +65,6 @@ class TableConfig:
     hash_seed: int = field(default=0, repr=False)
     lfu_half_life: int = LFU_HALF_LIFE
 
-    def _has_epochs(self) -> bool:
-        return bool(self.track_age) or self.policy in ("epoch_lru", "epoch_lfu")
-
     def _using_store(self, **how: Any) -> "TableConfig":
         """Takes the fields of StoreUse."""
         return replace(self, store=StoreUse.of(self.store, **how))

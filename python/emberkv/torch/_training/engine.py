@@ -50,7 +50,7 @@ class Engine(TableSet):
         optimizers = [*(optimizers or own)]
         super().__init__(configs, shared, optimizers, parameter)
         self.training = True
-        self._has_epochs = any(each._has_epochs() for each in configs.values())
+        self._has_epochs = any(table._core.has_epochs() for table in self.tables)
         self.rules = Rules(self, optimizers)
         self.pending = Pending(self)
         self.unstepped = UnsteppedCheck(self.pending, self.rules)
