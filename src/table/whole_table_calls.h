@@ -109,7 +109,7 @@ class WholeTableCalls : public InternalTable<Backend> {
     if (!has_epochs(options_)) return;
     const TableGuard guard(*this, stream, Access::kWrite);
     const Pool pool = fetch(guard.queue(), &root()->pool);
-    Dates dates = Dates::of_rows_without_ages();
+    Dates dates = Dates{}.without_epochs();
     if (pool.calendar_now().knows_time()) dates.move_on_to(pool.calendar.epoch);
     this->load_time(guard, pool.clock, dates, false);
   }

@@ -44,7 +44,7 @@ class Scores {
       if (highest_ >= kLeastTime) counters.dates.first_tick = highest_;
     }
     if (scores_have_epochs(policy_)) {
-      if (epoch_of(highest_) == 0) counters.dates = Dates::of_rows_without_ages();
+      if (epoch_of(highest_) == 0) counters.dates = Dates{}.without_epochs();
       counters.dates.epoch = epoch_of(highest_);
     }
     if (policy_ == Policy::kEpochLru)

@@ -103,7 +103,7 @@ TableCounters Target::counters_after() const {
     saved.counted_since_halving = replaces() ? 0 : before_.counted_since_halving;
   }
   if (has_epochs(locked_.core.options()) && !has_epochs(extract_.table().settings.options)) {
-    saved.dates = Dates::of_rows_without_ages();
+    saved.dates = saved.dates.without_epochs();
   }
   const std::uint32_t later_epoch = std::max(saved.dates.epoch, before_.dates.epoch);
   if (options_.merge || before_.knows_time) saved.dates.move_on_to(later_epoch);

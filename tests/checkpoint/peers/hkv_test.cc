@@ -58,6 +58,17 @@ TEST_F(Hkv, KeysWithTimesForScoresAgeFromTheImport) {
   }
 }
 
+TEST_F(Hkv, ASpellWithTrackAgeDoesNotMakeImportedKeysOld) {
+  import_hkv(dump({1, 2}, Scores{1'700'000'000, 1'700'005'000}), out_, options_);
+  Overrides aging{Device::kCpu};
+  aging.track_age = true;
+  save(load_table<float>(out_, {}, aging), at("aged"));
+  aging.track_age = false;
+  HashTable<float> table = load_table<float>(at("aged"), {}, aging);
+  table.expire(0);
+  EXPECT_EQ(table.size(), 2U);
+}
+
 TEST_F(Hkv, AMergedImportDoesNotAgeTheTablesOwnKeys) {
   import_hkv(dump({1, 2}, Scores{1'700'000'000'000, 1'700'000'005'000}), out_, options_);
   Options options;

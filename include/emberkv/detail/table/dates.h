@@ -33,7 +33,8 @@ struct Dating {
 /// What a checkpoint holds of the time. Scores order the evictions, and so are never rewritten to
 /// give a key another age: these members say when the uses behind them count as made.
 struct Dates {
-  static Dates of_rows_without_ages() { return {0, 0, kNextEpoch}; }
+  /// For rows that come without the epochs of their uses.
+  Dates without_epochs() const { return {0, 0, kNextEpoch, 0, first_tick}; }
 
   EMBERKV_SHARED bool lacks_ages() const { return first_time == kNextEpoch; }
 
